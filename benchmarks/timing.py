@@ -1,0 +1,79 @@
+"""Times contenders side by side, once they are shown to agree."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+OURS = "cassi_fast"
+
+
+@dataclass
+class Comparison:
+    """One piece of work: each contender's times in seconds, and the speed-up aimed at over some of them."""
+
+    work: str
+    seconds: dict[str, dict[str, float]]
+    targets: dict[str, float] = field(default_factory=dict)
+    notes: dict[str, Any] = field(default_factory=dict)
+
+    def speedup(self, contender: str) -> float:
+        return self.seconds[contender]["median"] / self.seconds[OURS]["median"]
+
+
+def relative_error(actual: Any, expected: Any) -> float:
+    """‖actual − expected‖ / ‖expected‖ over a tensor, an array or a sequence of them."""
+    if not isinstance(expected, Sequence):
+        actual, expected = [actual], [expected]
+    a, b = (torch.cat([torch.as_tensor(t).detach().flatten().cpu().double() for t in ts]) for ts in (actual, expected))
+    return float((a - b).norm() / b.norm())
+
+
+def timed(run: Callable[[], Any]) -> tuple[float, Any]:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    start = time.perf_counter()
+    result = run()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start, result
+
+
+def compare(
+    work: str,
+    contenders: Mapping[str, Callable[[], Any]],
+    *,
+    floors: Mapping[str, Callable[[], Any]] | None = None,
+    targets: Mapping[str, float] | None = None,
+    tolerance: float | None = 1e-4,
+    seconds: float = 2.0,
+    min_rounds: int = 5,
+) -> Comparison:
+    """Time ``contenders`` (one of them named ``OURS``) and ``floors`` in interleaved rounds.
+
+    Each contender's result has to be within ``tolerance`` of ours; floors do other work and are not compared.
+    ``tolerance=None`` is for contenders that the caller has compared in another way.
+    """
+    runs = {**contenders, **(floors or {})}
+    first = {name: timed(run) for name, run in runs.items()}
+    if tolerance is not None:
+        for name in contenders:
+            error = relative_error(first[OURS][1], first[name][1])
+            if not error <= tolerance:
+                raise AssertionError(f"{work}: {OURS} differs from {name} by {error:.2g}, more than {tolerance:.2g}")
+    summary = {name: {"first": duration} for name, (duration, _) in first.items()}
+    del first
+
+    samples: dict[str, list[float]] = {name: [] for name in runs}
+    deadline = time.perf_counter() + seconds
+    while len(samples[OURS]) < min_rounds or time.perf_counter() < deadline:
+        for name, run in runs.items():
+            # A short call is repeated, so that it is not charged for the caches that the previous contender emptied.
+            duration = timed(run)[0]
+            samples[name].append(timed(run)[0] if duration < 0.05 else duration)
+    for name, durations in samples.items():
+        summary[name].update(zip(("q10", "median", "q90"), np.quantile(durations, (0.1, 0.5, 0.9)).tolist(), strict=True))
+    return Comparison(work, summary, dict(targets or {}))

@@ -1,0 +1,1 @@
+from .ops.backends import backend as backend

@@ -1,0 +1,1 @@
+"""Fused operations: their plain-PyTorch definitions, registration, autograd and choice of backend."""

@@ -1,0 +1,87 @@
+"""Which implementation an operation runs on, and access to the compiled modules."""
+
+import functools
+import importlib
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Literal, get_args
+
+import torch
+
+Backend = Literal["torch", "native", "triton"]
+KERNEL_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+LIBRARY = torch.library.Library("cassi_fast", "FRAGMENT")
+
+
+class _Selection(threading.local):
+    def __init__(self) -> None:
+        self.backend: Backend | None = None
+        self.instruction_set: str | None = None
+
+
+_selection = _Selection()
+
+
+@contextmanager
+def backend(name: Backend | None) -> Iterator[None]:
+    """Run this thread's operations on one backend; ``None`` picks the fastest.
+
+    ``"torch"`` is the plain definitions, ``"native"`` the C++ and CUDA kernels and ``"triton"`` the Triton kernels.
+    A backward pass uses the backend of its forward pass.
+    """
+    if name is not None and name not in get_args(Backend):
+        raise ValueError(f"expected one of the backends {get_args(Backend)}, got {name!r}")
+    previous, _selection.backend = _selection.backend, name
+    try:
+        yield
+    finally:
+        _selection.backend = previous
+
+
+def choose(tensor: torch.Tensor, *, on_gpu: Backend = "triton") -> Backend:
+    """The backend for an operation on ``tensor``; ``on_gpu`` is the fastest that the operation has for a GPU."""
+    forced = _selection.backend
+    if forced == "torch" or tensor.dtype not in KERNEL_DTYPES or not (tensor.is_cpu or tensor.is_cuda):
+        return "torch"
+    if forced == "triton":
+        if tensor.is_cpu and os.environ.get("TRITON_INTERPRET") != "1":
+            raise ValueError("the triton backend expects CUDA tensors (or TRITON_INTERPRET=1), got a CPU tensor")
+        return "triton"
+    return "native" if tensor.is_cpu else on_gpu
+
+
+@functools.cache
+def kernels(name: str) -> ModuleType:
+    """A module of ``cassi_fast_kernels``, which holds the compiled modules and the Triton kernels."""
+    try:
+        return importlib.import_module(f"cassi_fast_kernels.{name}")
+    except ImportError as error:
+        raise ImportError(
+            f"cassi_fast cannot load its kernels ({error}). Run `pip install .` in its source folder."
+        ) from error
+
+
+@functools.cache
+def instruction_sets() -> tuple[str, ...]:
+    """The instruction sets that this processor runs, fastest first."""
+    return tuple(kernels("_cpu_baseline").instruction_sets())
+
+
+@contextmanager
+def instruction_set(name: str) -> Iterator[None]:
+    """Run this thread's native CPU kernels with one of ``instruction_sets()``."""
+    if name not in instruction_sets():
+        raise ValueError(f"expected one of this processor's instruction sets {instruction_sets()}, got {name!r}")
+    previous, _selection.instruction_set = _selection.instruction_set, name
+    try:
+        yield
+    finally:
+        _selection.instruction_set = previous
+
+
+def cpu_kernels() -> ModuleType:
+    """The compiled CPU module for the instruction set in use."""
+    return kernels(f"_cpu_{_selection.instruction_set or instruction_sets()[0]}")

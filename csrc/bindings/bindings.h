@@ -1,0 +1,10 @@
+// Each family of kernels adds its functions to a module.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+namespace cassi {
+
+void bind_fused(pybind11::module_& module);
+
+}  // namespace cassi
