@@ -1,0 +1,1 @@
+"""Cameras, the GAP projection, masks and noise."""

@@ -1,0 +1,143 @@
+"""The camera: a coded aperture, a disperser and a detector that sums the bands."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cassi_fast.ops import physics as ops
+from cassi_fast.ops.physics.definitions import extent, working_dtype
+from cassi_fast.physics import shearing
+from cassi_fast.physics.checks import batched, check_mask, check_mask_bands, check_shearable, four_axes, grown, mask_for
+from cassi_fast.physics.dispersion import DEFAULT_BANDS, Axis, band_offsets, finite_numbers, is_vertical, normalised
+
+
+class CASSI(nn.Module):
+    """The linear map Φ from a cube (B, L, H, W) to its measurement, the sum of the masked and shifted bands.
+
+    Args:
+        mask: (H, W), per band (L, H, W), sheared (L, H, W'), or per sample (B, 1 or L, H, ·). A ``Parameter`` is
+            learned. Arrays, integers and booleans become float32.
+        bands: L. By default it comes from ``offsets``, ``wavelengths`` or the mask, and otherwise is 28.
+        step: pixels between neighbouring bands (2 by default). It may be negative or fractional; 0 with a per-band
+            mask is a dual disperser.
+        offsets: each band's shift in pixels, instead of ``step``. A fractional one shares the light between two pixels.
+        axis: the direction of the dispersion.
+        sheared: whether a mask with several bands is in the detector's layout. Such a mask has to say.
+        wavelengths: the bands' centres in nm.
+
+    Results have the dtype of the cube or measurement that was passed in; sums are taken in float32 or better.
+
+    >>> camera = CASSI(torch.rand(32, 32), bands=8, step=2)
+    >>> camera(torch.rand(4, 8, 32, 32)).shape
+    torch.Size([4, 32, 46])
+    """
+
+    mask: Tensor
+
+    def __init__(
+        self,
+        mask: Tensor | np.ndarray,
+        bands: int | None = None,
+        step: float | None = None,
+        *,
+        offsets: Iterable[float] | None = None,
+        axis: Axis = "width",
+        sheared: bool | None = None,
+        wavelengths: Iterable[float] | None = None,
+    ) -> None:
+        super().__init__()
+        if isinstance(mask, np.ndarray):
+            mask = torch.from_numpy(mask.astype(np.float32, order="C", casting="same_kind"))
+        check_mask(mask)
+        self.wavelengths = None if wavelengths is None else finite_numbers(wavelengths, "wavelengths")
+        listed = None if offsets is None else normalised(offsets)
+        per_band = mask.ndim > 2 and mask.shape[-3] != 1
+        if bands is None:
+            known = listed or self.wavelengths
+            bands = len(known) if known else mask.shape[-3] if per_band or mask.ndim == 3 else DEFAULT_BANDS
+        self.offsets = band_offsets(bands, step, listed)
+        self.bands = int(bands)
+        self.axis = axis
+        self.sheared = bool(sheared)
+        self._vertical = is_vertical(axis)
+        self._extent = extent(self.offsets)
+
+        check_mask_bands(mask, bands)
+        if self.wavelengths is not None and len(self.wavelengths) != bands:
+            raise ValueError(f"expected one wavelength for each of {bands} bands, got {len(self.wavelengths)}")
+        if sheared is None and per_band and self._extent:
+            raise ValueError(
+                f"expected sheared=True (the detector's layout) or sheared=False (the scene's) with a mask of shape "
+                f"{tuple(mask.shape)}, got neither"
+            )
+        if sheared:
+            check_shearable(self.offsets, "a sheared mask")
+            if mask.ndim == 2 or mask.shape[-2 if self._vertical else -1] <= self._extent:
+                raise ValueError(
+                    f"expected a sheared mask with {bands} bands and a {axis} above {self._extent}, "
+                    f"got {tuple(mask.shape)}"
+                )
+        if isinstance(mask, nn.Parameter):
+            self.mask = mask
+        else:
+            self.register_buffer("mask", mask if mask.is_floating_point() else mask.float())
+
+    @property
+    def scene_shape(self) -> tuple[int, int]:
+        """(H, W)."""
+        return grown(self.mask.shape, -self._extent if self.sheared else 0, self._vertical)
+
+    @property
+    def detector_shape(self) -> tuple[int, int]:
+        """(H, W'), or (H', W) if the dispersion is along the height."""
+        return grown(self.mask.shape, 0 if self.sheared else self._extent, self._vertical)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Φx: (B, L, H, W) becomes (B, H, W'). The batch may be left out."""
+        cube = self._checked(x, "a cube", (self.bands, *self.scene_shape))
+        y = ops.measure(cube, mask_for(cube, self.mask, "the cube"), self.offsets, self._vertical)
+        return y if x.ndim == 4 else y[0]
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        """Φᵀy: (B, H, W') becomes (B, L, H, W). The batch may be left out."""
+        image = self._checked(y, "a measurement", self.detector_shape)
+        x = ops.adjoint(image, mask_for(image, self.mask, "the measurement"), self.offsets, self._vertical)
+        return x if y.ndim == 3 else x[0]
+
+    def gram(self) -> Tensor:
+        """The diagonal of ΦΦᵀ in float32 or better: (H, W'), or (B, H, W') for per-sample masks."""
+        mask = self.window_mask().to(working_dtype(self.mask))
+        diagonal = ops.measure(mask.expand(-1, self.bands, -1, -1), mask, self.offsets, self._vertical, 2)
+        return diagonal if self.mask.ndim == 4 else diagonal[0]
+
+    def shear(self, x: Tensor) -> Tensor:
+        """`cassi_fast.shear` with this camera's dispersion."""
+        return shearing.shear(x, offsets=self.offsets, axis=self.axis)
+
+    def unshear(self, x: Tensor) -> Tensor:
+        """`cassi_fast.unshear` with this camera's dispersion."""
+        return shearing.unshear(x, offsets=self.offsets, axis=self.axis)
+
+    def sheared_mask(self) -> Tensor:
+        """The mask in the detector's layout, (B or 1, L, H, W'), with its margins if it was given with them."""
+        mask = four_axes(self.mask).expand(-1, self.bands, -1, -1)
+        return mask if self.sheared else self.shear(mask)
+
+    def window_mask(self) -> Tensor:
+        """The mask in the scene's layout, (B or 1, 1 or L, H, W)."""
+        return self.unshear(self.sheared_mask()) if self.sheared else four_axes(self.mask)
+
+    def with_mask(self, mask: Tensor | np.ndarray) -> "CASSI":
+        """A camera with this one's dispersion and wavelengths, and another mask in the same layout."""
+        return CASSI(mask, offsets=self.offsets, axis=self.axis, sheared=self.sheared, wavelengths=self.wavelengths)
+
+    def extra_repr(self) -> str:
+        return f"bands={self.bands}, scene={self.scene_shape}, detector={self.detector_shape}, axis={self.axis!r}"
+
+    def _checked(self, tensor: Tensor, name: str, shape: tuple[int, ...]) -> Tensor:
+        result = batched(tensor, name, len(shape) + 1)
+        if result.shape[1:] != shape:
+            raise ValueError(f"expected {name} of shape {shape}, with or without a batch, got {tuple(tensor.shape)}")
+        return result

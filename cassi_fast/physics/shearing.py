@@ -1,0 +1,37 @@
+"""Moving a cube between the scene's layout and the detector's."""
+
+from collections.abc import Iterable
+
+from torch import Tensor
+
+from cassi_fast.ops import physics as ops
+from cassi_fast.ops.physics.definitions import extent
+from cassi_fast.physics.checks import batched, check_shearable, grown
+from cassi_fast.physics.dispersion import Axis, band_offsets, is_vertical
+
+
+def shear(
+    x: Tensor, step: int | None = None, *, offsets: Iterable[float] | None = None, axis: Axis = "width"
+) -> Tensor:
+    """Move band l by l · ``step`` pixels (2 by default), or by ``offsets[l]``, and fill the margins with 0.
+
+    (B, L, H, W) becomes (B, L, H, W'); the batch may be left out.
+    """
+    cube = batched(x, "x", 4)
+    offsets = band_offsets(cube.shape[1], step, offsets)
+    check_shearable(offsets, "a sheared cube")
+    sheared = ops.shear(cube, offsets, is_vertical(axis))
+    return sheared if x.ndim == 4 else sheared[0]
+
+
+def unshear(
+    x: Tensor, step: int | None = None, *, offsets: Iterable[float] | None = None, axis: Axis = "width"
+) -> Tensor:
+    """Cut each band's window out of a sheared cube: the transpose of `shear`, which it undoes."""
+    cube = batched(x, "x", 4)
+    offsets = band_offsets(cube.shape[1], step, offsets)
+    check_shearable(offsets, "a sheared cube")
+    if min(grown(cube.shape, -extent(offsets), is_vertical(axis))) < 0:
+        raise ValueError(f"expected a sheared cube with a {axis} of {extent(offsets)} or more, got {tuple(x.shape)}")
+    windows = ops.unshear(cube, offsets, is_vertical(axis))
+    return windows if x.ndim == 4 else windows[0]
