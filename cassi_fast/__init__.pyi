@@ -1,3 +1,6 @@
+from . import io as io
+from . import metrics as metrics
+from . import plots as plots
 from .ops.backends import backend as backend
 from .physics.camera import CASSI as CASSI
 from .physics.dispersion import offsets_from_curve as offsets_from_curve

@@ -1,0 +1,26 @@
+"""The ``cassi-fast`` command. Modules here import torch only inside a command, so that ``--help`` is quick."""
+
+from collections.abc import Sequence
+
+import typer
+
+from . import info
+from .console import report_error
+
+app = typer.Typer(
+    help="Recover spectral cubes from the frames of a coded-aperture snapshot spectral imager (CASSI).",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.callback()(lambda: None)
+app.command()(info.info)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command line; bad input ends it with one line and status 1."""
+    try:
+        app(arguments, prog_name="cassi-fast")
+    except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
+        report_error(error)
+        raise SystemExit(1) from error

@@ -1,0 +1,33 @@
+"""Writes that either finish or leave the old files as they were."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str], *, overwrite: bool = True) -> Iterator[Path]:
+    """Yield a temporary path of the same name, which becomes ``path`` if the block succeeds.
+
+    Files written beside the temporary path, such as an ENVI header's data, are moved with it.
+    """
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
+        yield Path(folder, path.name)
+        written = sorted(Path(folder).iterdir(), key=lambda file: file.name == path.name)
+        for file in written:
+            check_free(path.with_name(file.name), overwrite)
+            with file.open("rb+") as stream:
+                os.fsync(stream.fileno())
+        for file in written:
+            file.replace(path.with_name(file.name))
+
+
+def check_free(path: Path, overwrite: bool) -> None:
+    if path.is_dir():
+        raise IsADirectoryError(f"expected to write the file {path}, but that is a folder")
+    if path.exists() and not overwrite:
+        raise FileExistsError(f"{path} exists; use --overwrite to replace it")

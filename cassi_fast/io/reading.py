@@ -1,0 +1,193 @@
+"""Cubes, masks and frames from any format: which array is meant, where its bands are, and its scale."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from . import envi, images, variables
+from .cube import UNIT_RANGE_LIMIT, Cube
+from .stored import Contents, Stored, describe
+
+Source = str | os.PathLike[str]
+
+OPENERS: dict[str, Callable[[Path], Contents]] = {
+    ".mat": variables.open_matlab,
+    ".npy": variables.open_npy,
+    ".npz": variables.open_npz,
+    **dict.fromkeys((".h5", ".hdf5", ".he5"), variables.open_hdf5),
+    **dict.fromkeys(images.TIFF_SUFFIXES + images.PICTURE_SUFFIXES, images.open_image),
+    ".hdr": envi.open_envi,
+}
+CUBE_NAMES = ("img", "img_expand", "truth", "cube")
+MASK_NAMES = ("mask", "mask_3d_shift")
+FRAME_NAMES = ("meas", "meas_real", "y")
+WAVELENGTH_NAMES = ("wavelengths", "wavelength", "lambda", "bands", "wl")
+FULL_SCALES = {"uint8": 255.0, "uint16": 65535.0}
+
+
+def split_source(source: Source) -> tuple[Path, str | None]:
+    """The path and the variable in ``FILE`` or ``FILE:VARIABLE``."""
+    file, _, variable = os.fspath(source).rpartition(":")
+    if file and not Path(source).exists() and Path(file).is_file():
+        return Path(file), variable
+    return Path(source), None
+
+
+def files_of(source: Source) -> list[Path]:
+    """Every file that reading ``source`` opens."""
+    path, _ = split_source(source)
+    if path.is_dir():
+        return images.band_files(path)
+    is_envi = path.exists() and OPENERS.get(path.suffix.lower(), envi.open_envi) is envi.open_envi
+    return list((is_envi and envi.envi_files(path)) or [path])
+
+
+@contextmanager
+def opened(source: Source) -> Iterator[tuple[Contents, str | None]]:
+    """A file's arrays and the variable asked for. Whatever fails in the block is reported under the file's name."""
+    path, variable = split_source(source)
+    if not path.exists():
+        raise FileNotFoundError(f"{path}: no such file or folder")
+    try:
+        if path.is_dir():
+            yield images.open_folder(path), variable
+        elif path.stat().st_size == 0:
+            raise ValueError("the file is empty")
+        elif path.suffix.lower() in OPENERS or envi.envi_files(path):
+            yield OPENERS.get(path.suffix.lower(), envi.open_envi)(path), variable
+        else:
+            raise ValueError(f"expected one of {' '.join(OPENERS)}, a folder of bands, or data beside an ENVI header")
+    except PermissionError:
+        raise
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+    except Exception as error:  # each library has errors of its own for a damaged file
+        raise ValueError(f"{path}: the file is damaged, cut short or of another format ({error})") from error
+
+
+def _last_part(name: str) -> str:
+    return re.split(r"[./]", name)[-1].lower()
+
+
+def _choose(contents: Contents, variable: str | None, names: Sequence[str], ranks: Sequence[int], what: str) -> str:
+    listing = ", ".join(f"{name} ({describe(stored.shape)})" for name, stored in contents.items()) or "no arrays"
+    fitting = [name for name, stored in contents.items() if stored.rank in ranks]
+    if variable is not None:
+        if variable not in fitting:
+            raise ValueError(f"expected {what} named {variable!r}, found {listing}")
+        return variable
+    for wanted in names:
+        named = [name for name in fitting if _last_part(name) == wanted]
+        if len(named) == 1:
+            return named[0]
+    if len(fitting) > 1:
+        raise ValueError(f"found {listing}; name the one you mean, as in FILE:{fitting[0]}")
+    # A mask is never taken for a frame, nor a frame for a mask.
+    if not fitting or (_last_part(fitting[0]) in MASK_NAMES + FRAME_NAMES and names):
+        raise ValueError(f"expected {what}, found {listing}")
+    return fitting[0]
+
+
+def stored_wavelengths(contents: Contents) -> tuple[float, ...] | None:
+    for name, stored in contents.items():
+        if _last_part(name) in WAVELENGTH_NAMES and stored.rank == 1:
+            values = stored.load().ravel().astype(float)
+            values = values * 1e3 if values.max() < 20 and (values % 1).any() else values  # micrometres
+            if values.min() >= 100:  # and not band numbers
+                return tuple(values.round(4).tolist())
+    return None
+
+
+def _bands_first(stored: Stored, band_axis: int | None, bands: int | None) -> np.ndarray:
+    shape = tuple(size for size in stored.shape if size > 1)
+    if band_axis is None:
+        band_axis = stored.band_axis % 3
+        height, width = np.delete(shape, band_axis)
+        if not stored.labelled and shape[band_axis] != bands:
+            if shape.count(bands or 0) == 1:
+                band_axis = shape.index(bands or 0)
+            elif shape[band_axis] >= min(height, width) and height != width:
+                raise ValueError(
+                    f"cannot tell which axis of {describe(shape)} holds the bands; set --band-axis to 0, 1 or 2"
+                )
+    elif not -3 <= band_axis < 3:
+        raise ValueError(f"expected a band axis of 0, 1 or 2, got {band_axis}")
+    return np.ascontiguousarray(np.moveaxis(stored.load().squeeze(), band_axis, 0))
+
+
+def check_finite(array: np.ndarray) -> None:
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        raise ValueError(f"expected finite values, got {np.count_nonzero(~np.isfinite(array))} that are NaN or inf")
+
+
+def read_cube(
+    source: Source,
+    *,
+    wavelengths: Sequence[float] | None = None,
+    band_axis: int | None = None,
+    bands: int | None = None,
+) -> Cube:
+    """The cube in a file or a folder of bands, with its stored values and type; see ``Cube.normalised``.
+
+    ``wavelengths`` replace the file's own. ``band_axis`` says where the file keeps its bands if its shape leaves that
+    open, and so does knowing the number of ``bands``.
+    """
+    with opened(source) as (contents, variable):
+        name = _choose(contents, variable, CUBE_NAMES, [3], "a cube")
+        known = stored_wavelengths(contents) if wavelengths is None else tuple(map(float, wavelengths))
+        data = _bands_first(contents[name], band_axis, len(known) if known else bands)
+        check_finite(data)
+        full_scale = contents[name].full_scale or FULL_SCALES.get(data.dtype.name)
+        # The field's training set keeps 16-bit counts in floating point.
+        if (name == "img_expand" or Path(source).resolve().parent.name == "cave_1024_28") and not full_scale:
+            full_scale = FULL_SCALES["uint16"] if data.max() > UNIT_RANGE_LIMIT else None
+        return Cube(data, known, full_scale)
+
+
+def read_mask(source: Source, *, band_axis: int | None = None, bands: int | None = None) -> np.ndarray:
+    """A float32 mask, (H, W) or (L, H, ·). A mask of whole numbers is divided by its maximum."""
+    with opened(source) as (contents, variable):
+        stored = contents[_choose(contents, variable, MASK_NAMES, [2, 3], "a mask")]
+        mask = stored.load().squeeze() if stored.rank == 2 else _bands_first(stored, band_axis, bands)
+        mask = np.ascontiguousarray(mask, np.float32)
+        check_finite(mask)
+        if mask.max() <= 0:
+            raise ValueError("expected a mask that lets light through, got one with no value above zero")
+        return mask / mask.max() if mask.max() > 1 and (mask == mask.round()).all() else mask
+
+
+def read_frame(source: Source, *, names: Sequence[str] = FRAME_NAMES, finite: bool = True) -> np.ndarray:
+    """One float32 detector frame (H, W) in the file's own units, preferring variables with these ``names``."""
+    with opened(source) as (contents, variable):
+        stored = contents[_choose(contents, variable, names, [2], "one 2-D frame")]
+        frame = np.ascontiguousarray(stored.load().squeeze(), np.float32)
+        if finite:
+            check_finite(frame)
+        return frame
+
+
+def find_cubes(source: Source) -> list[Path]:
+    """The cubes that a path stands for, in natural order: itself, or a folder's cube files and folders of bands."""
+    path = Path(source)
+    if not path.is_dir():
+        return [path]
+    entries = images.visible(path)
+    files = [entry for entry in entries if entry.suffix.lower() in OPENERS and entry.is_file()]
+    cubes = [file for file in files if file.suffix.lower() not in images.PICTURE_SUFFIXES and not _is_one_band(file)]
+    folders = [entry for entry in entries if entry.is_dir() and images.band_files(entry)]
+    if not cubes and len(folders) <= 1 and images.band_files(path):
+        return [path]
+    if not cubes + folders:
+        raise ValueError(f"{path}: expected cubes or band images in the folder, found none")
+    return sorted(cubes + folders, key=images.natural_order)
+
+
+def _is_one_band(file: Path) -> bool:
+    if file.suffix.lower() not in images.TIFF_SUFFIXES:
+        return False
+    with opened(file) as (contents, _):
+        return contents["image"].rank == 2

@@ -1,0 +1,55 @@
+"""What the readers of every format return: arrays that are described first and loaded on demand."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import psutil
+
+WORKING_BYTES_PER_VALUE = 8  # the stored array and a float32 copy
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An array in a file. ``band_axis`` is a fact where ``labelled``, and otherwise the format's custom."""
+
+    shape: tuple[int, ...]
+    fetch: Callable[[], np.ndarray]
+    band_axis: int = -1
+    labelled: bool = False
+    full_scale: float | None = None
+
+    @classmethod
+    def of(cls, values: np.ndarray | Sequence[float]) -> "Stored":
+        array = np.asarray(values)
+        return cls(array.shape, lambda: array)
+
+    @property
+    def rank(self) -> int:
+        """The number of axes, not counting those of length 1, which MATLAB gives to every vector and number."""
+        return sum(size > 1 for size in self.shape)
+
+    def load(self) -> np.ndarray:
+        needed, available = math.prod(self.shape) * WORKING_BYTES_PER_VALUE, psutil.virtual_memory().available
+        if needed > available:
+            raise ValueError(
+                f"its header promises {describe(self.shape)} values, which need {needed / 1e9:.3g} GB; "
+                f"{available / 1e9:.3g} GB of memory is free"
+            )
+        array = self.fetch()
+        if array.dtype.kind not in "buif":
+            raise ValueError(f"expected real numbers, got {array.dtype}")
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+Contents = dict[str, Stored]
+
+
+def describe(shape: Sequence[int]) -> str:
+    return " × ".join(map(str, shape)) or "1"
+
+
+def smaller_end(shape: Sequence[int]) -> int:
+    """The likely band axis in a format that has no custom."""
+    return 0 if shape and shape[0] < shape[-1] else -1

@@ -1,0 +1,101 @@
+"""Cubes and frames as MATLAB, NumPy, TIFF and ENVI files."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from .atomic import atomic_write, check_free
+from .cube import Cube
+from .reading import Source, files_of
+from .stored import describe
+
+SUFFIXES = (".mat", ".npy", ".npz", ".tif", ".tiff", ".hdr")
+MATLAB_LIMIT = 2**31  # bytes in one variable
+
+
+def check_suffix(path: Path, suffixes: Sequence[str] = SUFFIXES) -> str:
+    if path.suffix.lower() not in suffixes:
+        raise ValueError(f"expected an output ending in one of {' '.join(suffixes)}, got {path}")
+    return path.suffix.lower()
+
+
+def check_outputs(outputs: Iterable[Path], inputs: Iterable[Source | None], overwrite: bool) -> None:
+    """Refuse, before any work is done, outputs that would replace an input, each other or an existing file."""
+
+    def identity(path: Path) -> tuple[int, int]:  # links and letter case give one file many names
+        return path.stat().st_dev, path.stat().st_ino
+
+    protected = {identity(file) for source in inputs if source for file in files_of(source) if file.exists()}
+    planned = set()
+    for output in outputs:
+        for path in (output, output.with_suffix(".img")) if output.suffix.lower() == ".hdr" else (output,):
+            if path.exists() and identity(path) in protected:
+                raise ValueError(f"{path} is an input, and inputs are never replaced; choose another output")
+            if str(path.resolve()).lower() in planned:
+                raise ValueError(f"two outputs would both be written to {path}; rename an input or run them apart")
+            planned.add(str(path.resolve()).lower())
+            check_free(path, overwrite)
+
+
+def write_cube(path: Source, cube: Cube, *, overwrite: bool = False) -> None:
+    """Write a cube in the format that the suffix names, with its wavelengths in all but ``.npy``."""
+    _write(Path(path), "img", cube.data, cube.wavelengths, {}, overwrite)
+
+
+def write_frame(
+    path: Source,
+    frame: np.ndarray,
+    *,
+    variables: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Write a frame (H, W) in the format that the suffix names, with further ``variables`` in ``.mat`` and ``.npz``."""
+    _write(Path(path), "meas", frame, None, variables or {}, overwrite)
+
+
+def _write(
+    path: Path,
+    name: str,
+    data: np.ndarray,
+    wavelengths: Sequence[float] | None,
+    variables: Mapping[str, Any],
+    overwrite: bool,
+) -> None:
+    suffix = check_suffix(path)
+    if data.dtype.name in ("bool", "int8", "float16"):  # types that MATLAB or ENVI lack
+        data = data.astype(np.float32)
+    bands_last = np.moveaxis(data, 0, -1) if data.ndim == 3 else data
+    named = {name: bands_last, **variables} | ({"wavelengths": np.asarray(wavelengths)} if wavelengths else {})
+    if suffix == ".mat" and data.nbytes >= MATLAB_LIMIT:
+        raise ValueError(f"a .mat file holds under 2 GiB, too little for {describe(data.shape)}; write .hdr or .npy")
+
+    with atomic_write(path, overwrite=overwrite) as temporary:
+        if suffix == ".mat":
+            import scipy.io
+
+            scipy.io.savemat(temporary, named, appendmat=False)
+        elif suffix == ".npy":
+            with temporary.open("wb") as stream:
+                np.save(stream, np.ascontiguousarray(bands_last))
+        elif suffix == ".npz":
+            with temporary.open("wb") as stream:
+                np.savez(stream, **named)
+        elif suffix == ".hdr":
+            from spectral.io import envi
+
+            header = {"wavelength": list(wavelengths), "wavelength units": "Nanometers"} if wavelengths else {}
+            envi.save_image(str(temporary), bands_last, metadata=header, interleave="bsq")
+        else:
+            _write_tiff(temporary, data, wavelengths)
+
+
+def _write_tiff(path: Path, data: np.ndarray, wavelengths: Sequence[float] | None) -> None:
+    """One page per band, labelled with its wavelength; as an ImageJ stack where ImageJ knows the type."""
+    metadata: dict[str, Any] = {"axes": "ZYX"[-data.ndim :]}
+    if wavelengths:
+        metadata["Labels"] = [f"{wavelength:.10g} nm" for wavelength in wavelengths]
+    imagej = data.dtype.name in ("uint8", "uint16", "float32") and data.nbytes < 2**32 - 2**25
+    tifffile.imwrite(path, data, imagej=imagej, photometric="minisblack", metadata=metadata)
