@@ -9,3 +9,4 @@ from .physics.masks import random_mask as random_mask
 from .physics.noise import add_noise as add_noise
 from .physics.shearing import shear as shear
 from .physics.shearing import unshear as unshear
+from .models.ldm_dun import LDMDUN as LDMDUN

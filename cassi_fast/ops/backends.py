@@ -85,3 +85,8 @@ def instruction_set(name: str) -> Iterator[None]:
 def cpu_kernels() -> ModuleType:
     """The compiled CPU module for the instruction set in use."""
     return kernels(f"_cpu_{_selection.instruction_set or instruction_sets()[0]}")
+
+
+def is_transformed() -> bool:
+    """Whether ``torch.func`` or forward-mode differentiation is at work; only the plain definitions serve those."""
+    return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0

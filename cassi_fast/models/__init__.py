@@ -1,0 +1,1 @@
+"""The learned reconstruction networks, and their checkpoints."""

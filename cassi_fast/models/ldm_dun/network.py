@@ -1,0 +1,166 @@
+"""The whole network: a prior, then stages of a projection and a denoiser."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cassi_fast.physics.camera import CASSI
+
+from .config import LDMDUNConfig
+from .denoiser import Denoiser
+from .prior import TOKEN_WIDTH, TOKENS, Diffusion, LatentEncoder, TokenReduction
+from .projections import LearnedProjection, make_projection
+
+
+def charbonnier(error: Tensor) -> Tensor:
+    return (error.square() + 1e-6).sqrt().mean()
+
+
+class LDMDUN(nn.Module):
+    """LDM-DUN (Wu, Lu, Fu and Yuan, ECCV 2024), for scenes of any size.
+
+    Takes the geometry as `CASSI` does (``bands``, ``step`` or ``offsets``, ``axis``, ``wavelengths``), and the fields
+    of `LDMDUNConfig`. As published, more than three stages by default share their middle weights and use the prior in
+    the last stage only.
+
+    With the learned projection, the result is in the units that the model was trained to give. With any other it is in
+    the measurement's units.
+
+    >>> camera = CASSI(torch.rand(16, 16), bands=8)
+    >>> model = LDMDUN(stages=2, bands=8, projection="gap")
+    >>> model(camera(torch.rand(1, 8, 16, 16)), camera).shape
+    torch.Size([1, 8, 16, 16])
+    """
+
+    fixed_noise: Tensor
+
+    def __init__(self, stages: int = 3, **settings: Any) -> None:
+        super().__init__()
+        published = {"shared": True, "prior": "last"} if stages > 3 else {}
+        self.config = config = LDMDUNConfig.create(stages=stages, **published | settings)
+        sets = range(config.stage_weights[-1] + 1)
+        with_prior = {"all": sets, "last": sets[-1:], "none": ()}[config.prior]
+        self.projections = nn.ModuleList(make_projection(config) for _ in sets)
+        self.denoisers = nn.ModuleList(Denoiser(config, first=i == 0, with_prior=i in with_prior) for i in sets)
+        if config.prior == "none":
+            return
+        self.token_reductions = nn.ModuleList([TokenReduction(TOKENS), TokenReduction(TOKENS // 4)])
+        self.truth_encoder = LatentEncoder(2 * config.bands, config.encoder).requires_grad_(config.phase == 1)
+        if config.phase == 2:
+            self.condition_encoder = LatentEncoder(config.bands, config.encoder)
+            self.diffusion = Diffusion(predicts_noise=config.diffusion_training == "separate")
+            # NumPy promises never to change this generator's stream.
+            noise = np.random.RandomState(0).standard_normal((TOKENS, TOKEN_WIDTH))
+            self.register_buffer("fixed_noise", torch.from_numpy(noise).float(), persistent=False)
+
+    def forward(self, y: Tensor, camera: CASSI, *, noise: Tensor | None = None, truth: Tensor | None = None) -> Tensor:
+        """The cube (B, L, H, W) for the plain band sum ``y`` (B, H, W'). The batch may be left out.
+
+        ``noise`` (16, 256), or one for each sample, starts the diffusion; by default it is always the same.
+        ``truth`` is for a phase-1 model, which takes its prior from the true cube.
+        """
+        scaled, unit = self._scaled(y, camera)
+        estimate, z = self._first_estimate(scaled, camera), None
+        if self.config.prior != "none" and self.config.phase == 2:
+            start = self._noise(self.fixed_noise if noise is None else noise, estimate)
+            z = self.diffusion(self.condition_encoder(estimate), start)
+        elif self.config.prior != "none":
+            if truth is None:
+                raise ValueError(
+                    "a phase-1 model takes its prior from the true cube, so it cannot reconstruct an unknown scene: "
+                    "use the phase-2 weights, or pass truth="
+                )
+            z = self.truth_encoder(torch.cat([self._truth(truth, estimate, unit), estimate], 1))
+        x = self._unfold(scaled, camera, estimate, z)
+        x = x if unit is None else x / unit
+        return x if y.ndim == 3 else x[0]
+
+    def loss(self, y: Tensor, camera: CASSI, truth: Tensor, *, noise: Tensor | None = None) -> Tensor:
+        """The training loss: Charbonnier on the cube and, in phase 2, on the prior. By default ``noise`` is fresh."""
+        scaled, unit = self._scaled(y, camera)
+        estimate = self._first_estimate(scaled, camera)
+        truth = self._truth(truth, estimate, unit)
+        z = None if self.config.prior == "none" else self.truth_encoder(torch.cat([truth, estimate], 1))
+        prior_loss: Tensor | float = 0.0
+        if z is not None and self.config.phase == 2:
+            noise = torch.randn_like(z) if noise is None else self._noise(noise, estimate)
+            condition, target = self.condition_encoder(estimate), z
+            if self.diffusion.predicts_noise:
+                prior_loss = (self.diffusion.predicted_noise(condition, noise, target) - noise).square().mean()
+            else:
+                z = self.diffusion(condition, noise, target)
+                prior_loss = charbonnier(z - target)
+        return charbonnier(self._unfold(scaled, camera, estimate, z) - truth) + prior_loss
+
+    def start_phase_two(self) -> "LDMDUN":
+        """A phase-2 model with this phase-1 model's weights, and a fresh diffusion."""
+        if self.config.phase != 1:
+            raise ValueError("expected a phase-1 model, got one in phase 2")
+        model = LDMDUN(**asdict(self.config) | {"phase": 2}).to(next(self.parameters()))
+        model.load_state_dict(self.state_dict(), strict=False)
+        return model
+
+    def _scaled(self, y: Tensor, camera: CASSI) -> tuple[Tensor, Tensor | None]:
+        """The batch that the stages see, and the factor (B, 1, 1, 1) from the caller's cubes to theirs, if any."""
+        config, weight = self.config, self.denoisers[0].get_parameter("embedding")
+        config.check(camera)
+        if not isinstance(y, Tensor):
+            raise TypeError(f"expected the measurement as a tensor, got {type(y).__name__}")
+        if y.ndim not in (2, 3) or y.shape[-2:] != camera.detector_shape:
+            raise ValueError(f"expected a measurement of shape {camera.detector_shape}, got {tuple(y.shape)}")
+        if y.device != weight.device or not y.is_floating_point():
+            raise ValueError(f"expected a measurement of floats on {weight.device}, got {y.dtype} on {y.device}")
+        y = (y if y.ndim == 3 else y[None]).to(weight.dtype)
+        gain = config.gain(y)
+        if config.projection == "learned":
+            return y * gain, None
+        if not isinstance(gain, Tensor):
+            return y, None
+        # A true projection needs Φx = y, so y goes back to a band sum, of a cube that peaks near 1.
+        gain = gain * (config.bands / 2)
+        return y * gain, gain[..., None]
+
+    def _first_estimate(self, y: Tensor, camera: CASSI) -> Tensor:
+        """x̄: each detector pixel's light, shared among its bands in proportion to the mask."""
+        if self.config.projection == "learned" and camera.sheared:
+            coverage = camera.sheared_mask().sum(1)  # its margins count
+        else:
+            batch = len(y) if camera.mask.ndim == 4 else 1
+            coverage = camera(y.new_ones(camera.scene_shape).expand(batch, camera.bands, -1, -1))
+        return camera.adjoint(y / coverage.to(y.dtype).masked_fill(coverage == 0, torch.inf))
+
+    def _truth(self, truth: Tensor, estimate: Tensor, unit: Tensor | None) -> Tensor:
+        cube = truth if truth.ndim == 4 else truth[None]
+        if cube.shape != estimate.shape:
+            raise ValueError(f"expected a true cube of shape {tuple(estimate.shape)}, got {tuple(truth.shape)}")
+        return cube.to(estimate.dtype) if unit is None else cube.to(estimate.dtype) * unit
+
+    def _noise(self, noise: Tensor, estimate: Tensor) -> Tensor:
+        shape = (len(estimate), TOKENS, TOKEN_WIDTH)
+        if noise.shape not in (shape, shape[1:], (1, *shape[1:])):
+            raise ValueError(f"expected noise of shape {shape[1:]} or {shape}, got {tuple(noise.shape)}")
+        return noise.to(estimate.dtype).expand(shape)
+
+    def _unfold(self, y: Tensor, camera: CASSI, x: Tensor, z: Tensor | None) -> Tensor:
+        priors = [z] * 3
+        if z is not None:
+            for level, reduce in enumerate(self.token_reductions):
+                priors[level + 1] = reduce(priors[level])
+
+        if self.config.projection == "learned":
+            mask, frame = camera.sheared_mask().to(y.dtype).expand(len(y), -1, -1, -1), y[:, None]
+        features, stages = None, self.config.stage_weights
+        for stage, index in enumerate(stages):
+            projection = self.projections[index]
+            if isinstance(projection, LearnedProjection):
+                if stage == 0 or index != stages[stage - 1]:  # stages that share weights share Φ̂ too
+                    refined_mask = projection.refine(mask, frame)
+                x = frame.expand_as(mask) if stage == 0 else camera.shear(x)
+                x = camera.unshear(projection(x, refined_mask, frame))
+            else:
+                x = projection(x, y, camera)
+            x, features = self.denoisers[index](x, priors, features)
+        return x

@@ -1,0 +1,161 @@
+"""The Trident Transformer block: a spatial, a cross-spectral and a cross-prior flow, then a feed-forward."""
+
+from torch import Tensor, nn
+
+from cassi_fast.models.parameters import bias_for, depthwise, kernel, ones
+from cassi_fast.ops.network import folds, trident
+
+from .config import LDMDUNConfig
+from .mobile import Mobile
+from .prior import TOKEN_WIDTH
+
+
+class SpatialFlow(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.norm = ones(channels)
+        self.mobile = Mobile(channels, 2 * channels, channels)
+        self.to_map = kernel(channels, 1)
+
+    def forward(self, x: Tensor, split: bool) -> tuple[Tensor, Tensor]:
+        """G(m), and the map σ that modulates the cross-spectral flow."""
+        norm, mobile = self.norm, self.mobile
+        hidden, mean = trident.spatial_hidden(x, norm, mobile.expand, mobile.depthwise, split=split)
+        return trident.spatial_flow(x, hidden, norm, mobile.gate(mean), mobile.project, self.to_map, split=split)
+
+
+class CrossSpectralFlow(nn.Module):
+    def __init__(self, channels: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.norm = ones(channels)
+        self.map_down = depthwise(1, 2)
+        self.map_down_bias = bias_for(self.map_down)
+        self.qk_down = depthwise(channels, 2)
+        self.qk_expand = kernel(channels, 4 * channels)
+        self.qk_local = kernel(2, 4 * channels, 3)
+        self.v_expand = kernel(1, 2 * channels)
+        self.v_expand_bias = bias_for(self.v_expand)
+        self.v_local = kernel(2, 2 * channels, 3, 5)
+        self.v_down = depthwise(2 * channels, 2)
+        self.v_mix = kernel(2 * channels, 2 * channels)
+        self.temperature = ones(heads, 1, 1)
+        self.up = depthwise(2 * channels, 4)
+        self.project = kernel(2 * channels, channels)
+
+    def forward(
+        self, x: Tensor, spatial_map: Tensor, split: bool, query_down: Tensor | None, token_keys: Tensor | None
+    ) -> tuple[Tensor, ...]:
+        """e and its mean; then, given the cross-prior flow's keys, its attention, whose queries come from v."""
+        products, squared_norms, values, *token_attention = trident.attention_inputs(
+            x,
+            spatial_map,
+            self.norm,
+            self.map_down,
+            self.map_down_bias,
+            self.qk_down,
+            self.qk_expand,
+            self.qk_local,
+            self.v_expand,
+            self.v_expand_bias,
+            self.v_local,
+            self.v_down,
+            query_down,
+            token_keys,
+            split=split,
+            heads=self.heads,
+        )
+        attention = folds.channel_attention(products, squared_norms, self.temperature, self.v_mix)
+        return *trident.cross_spectral_flow(values, attention, self.up, self.project), *token_attention
+
+
+class Exchange(nn.Module):
+    """The cross-spectral flow's gate γ on the spatial flow, and the pointwise step after it."""
+
+    def __init__(self, channels: int, width: int) -> None:
+        super().__init__()
+        self.squeeze = kernel(channels, width // 8)
+        self.norm = ones(width // 8)
+        self.excite = kernel(width // 8, channels)
+        self.mix = kernel(channels, channels)
+
+    def forward(self, mean: Tensor) -> Tensor:
+        return trident.exchange_gate(mean[..., None, None], self.squeeze, self.norm, self.excite).flatten(1)
+
+
+class CrossPriorFlow(nn.Module):
+    def __init__(self, channels: int, heads: int) -> None:
+        super().__init__()
+        self.query_down = depthwise(2 * channels, 2)
+        self.query_mix = kernel(2 * channels, 2 * channels)
+        self.tokens = nn.Linear(TOKEN_WIDTH, 4 * channels)
+        self.temperature = ones(heads, 1, 1)
+        self.up = depthwise(2 * channels, 4)
+        self.project = kernel(2 * channels, channels)
+
+    def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        return folds.token_keys_values(tokens, self.tokens.weight, self.tokens.bias, self.temperature, self.query_mix)
+
+
+class Merge(nn.Module):
+    def __init__(self, channels: int, width: int, config: LDMDUNConfig) -> None:
+        super().__init__()
+        two_steps = config.merge != "one-step"
+        self.summed = two_steps and channels == width
+        self.activated = config.merge == "two-step-gelu" and config.phase == 2
+        self.first = kernel(width, width) if two_steps else None
+        self.first_bias = None if self.first is None else bias_for(self.first)
+        self.last = kernel((width if two_steps else 2 * channels) + channels, width)
+        self.last_bias = bias_for(self.last)
+
+    def forward(self, prior_project: Tensor) -> tuple[Tensor, ...]:
+        """The weights for `cross_prior_merge`, with all that no GELU separates folded into one step."""
+        return folds.merge_weights(
+            self.last, self.last_bias, prior_project, self.first, self.first_bias, activated=self.activated
+        )
+
+
+class FeedForward(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        hidden = int(2.66 * width)
+        self.norm = ones(width)
+        self.expand = kernel(width, 2 * hidden)
+        self.depthwise = depthwise(2 * hidden)
+        self.project = kernel(hidden, width)
+
+    def forward(self, t: Tensor) -> Tensor:
+        return trident.feed_forward(t, self.norm, self.expand, self.depthwise, self.project)
+
+
+class TridentBlock(nn.Module):
+    """A block at ``level`` 0, 1 or 2 of the denoiser. Below the top level each flow takes half of the channels."""
+
+    def __init__(self, config: LDMDUNConfig, level: int, with_prior: bool) -> None:
+        super().__init__()
+        width, heads = config.width * 2**level, 2**level
+        self.split = level > 0
+        channels = width // 2 if self.split else width
+        self.spatial = SpatialFlow(channels)
+        self.spectral = CrossSpectralFlow(channels, heads)
+        self.exchange = Exchange(channels, width)
+        self.with_prior = with_prior
+        if with_prior:
+            self.prior = CrossPriorFlow(channels, heads)
+            self.merge = Merge(channels, width, config)
+        self.feed_forward = FeedForward(width)
+
+    def forward(self, x: Tensor, tokens: Tensor | None) -> Tensor:
+        spatial, spatial_map = self.spatial(x, self.split)
+        if not self.with_prior:
+            e, mean = self.spectral(x, spatial_map, self.split, None, None)
+            return self.feed_forward(trident.exchange(x, spatial, e, self.exchange(mean), self.exchange.mix))
+
+        prior = self.prior
+        keys, values = prior(tokens)
+        e, mean, attention = self.spectral(x, spatial_map, self.split, prior.query_down, keys)
+        gate, merge = self.exchange(mean), self.merge(prior.project)
+        t = trident.cross_prior_merge(
+            x, spatial, e, attention, gate, self.exchange.mix, values, prior.up, *merge, summed=self.merge.summed
+        )
+        return self.feed_forward(t)

@@ -1,0 +1,5 @@
+"""Chains of convolutions and activations, written once on `steps` and run as one kernel on any backend."""
+
+from .operation import Image, Weight, fused
+
+__all__ = ["Image", "Weight", "fused"]

@@ -1,0 +1,178 @@
+"""Turns a function of `steps` into an operation: tracing, registration, autograd and the choice of backend."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, ParamSpec, TypeVar, cast, get_args
+
+import torch
+from torch import Tensor
+
+from .. import backends
+from . import native
+from .gradients import backward_program
+from .graph import REDUCTIONS, Node, Operand, Program, is_per_sample, size_at
+
+Image = Annotated[Tensor, "image"]
+Weight = Annotated[Tensor, "weight"]
+
+Tensors = Sequence[Tensor | None]
+Layout = tuple[tuple[int, ...] | None, ...]
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Definition:
+    """A fused operation's function, and the programs traced from it."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        parameters = inspect.signature(function).parameters.values()
+        self.function = function
+        self.name = function.__name__
+        operands = [p for p in parameters if p.kind is not p.KEYWORD_ONLY]
+        self.operands = [p.name for p in operands]
+        self.is_image = [Image in (p.annotation, *get_args(p.annotation)) for p in operands]
+        self.options = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+    def plain(self, tensors: Tensors, options: Sequence[int]) -> tuple[Tensor, ...]:
+        results = self.function(*tensors, **dict(zip(self.options, options, strict=True)))
+        return results if isinstance(results, tuple) else (results,)
+
+    def layout(self, tensors: Tensors) -> Layout:
+        """What a program depends on: each image's channels and level, and each weight's axes without the batch."""
+        first = cast(Tensor, tensors[0])
+        layout: list[tuple[int, ...] | None] = []
+        for name, is_image, tensor in zip(self.operands, self.is_image, tensors, strict=True):
+            if tensor is None:
+                layout.append(None)
+                continue
+            shape, per_sample = tensor.shape, is_image or is_per_sample(tensor.ndim)
+            if tensor.device != first.device or not tensor.is_floating_point():
+                raise ValueError(
+                    f"{self.name} expected {name} as floats on {first.device}, got {tensor.dtype} on {tensor.device}"
+                )
+            if (len(shape) != 4 if is_image else not 1 <= len(shape) <= 5) or (per_sample and shape[0] != len(first)):
+                raise ValueError(f"{self.name} expected {name} to fit a batch {tuple(first.shape)}, got {tuple(shape)}")
+            if is_image:
+                layout.append((int(shape[1]), self._level(name, tensor, first)))
+            else:
+                layout.append((per_sample, *map(int, shape[per_sample:])))
+        return tuple(layout)
+
+    def _level(self, name: str, image: Tensor, first: Tensor) -> int:
+        for level in (0, 1, -1, 2, -2):
+            coarse, fine = (image, first) if level >= 0 else (first, image)
+            if all(size_at(coarse.shape[axis], -abs(level)) == fine.shape[axis] for axis in (2, 3)):
+                return level
+        raise ValueError(f"{self.name} expected {name} to fit images {tuple(first.shape)}, got {tuple(image.shape)}")
+
+
+DEFINITIONS: dict[str, Definition] = {}
+
+
+@functools.cache
+def trace(name: str, layout: Layout, options: tuple[int, ...], wanted: tuple[int, ...] = ()) -> Program:
+    """The forward program, or the backward one for the gradients of the operands ``wanted``."""
+    if wanted:
+        return backward_program(trace(name, layout, options), wanted)
+    definition = DEFINITIONS[name]
+    symbols: list[Any] = [None] * len(layout)
+    for index, (is_image, axes) in enumerate(zip(definition.is_image, layout, strict=True)):
+        if axes is not None and is_image:
+            symbols[index] = Node("load", (), axes[0], axes[1], operand=index)
+        elif axes is not None:
+            symbols[index] = Operand(index, axes[1:], bool(axes[0]))
+    return Program(name, len(layout), cast(Any, definition.plain(symbols, options)))
+
+
+def _allocate(
+    name: str, tensors: Tensors, options: Sequence[int], wanted: Sequence[int], dtype: torch.dtype
+) -> tuple[Program, list[Tensor]]:
+    definition, first = DEFINITIONS[name], cast(Tensor, tensors[0])
+    program = trace(name, definition.layout(tensors[: len(definition.operands)]), tuple(options), tuple(wanted))
+    if wanted:
+        dtypes = [cast(Tensor, tensors[index]).dtype for index in wanted]
+    else:
+        dtypes = [torch.float32 if node.kind in REDUCTIONS else dtype for node in program.results]
+    shapes = program.result_shapes(first.shape[0], first.shape[2], first.shape[3])
+    return program, [first.new_empty(shape, dtype=dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]
+
+
+def _launch(
+    name: str, tensors: Tensors, options: Sequence[int], wanted: Sequence[int], dtype: torch.dtype, backend: str
+) -> list[Tensor]:
+    program, results = _allocate(name, tensors, options, wanted, dtype)
+    if backend == "native":
+        native.run(program, tensors, results)
+    else:
+        backends.kernels("fused").run(program, tensors, results, dtype)
+    return results
+
+
+backends.LIBRARY.define(
+    "fused(str name, Tensor?[] tensors, int[] options, int[] wanted, ScalarType dtype, str backend) -> Tensor[]"
+)
+backends.LIBRARY.impl("fused", _launch, "CompositeExplicitAutograd")
+torch.library.register_fake("cassi_fast::fused", lambda *call: _allocate(*call[:-1])[1], lib=backends.LIBRARY)
+_operator = torch.ops.cassi_fast.fused.default
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: tuple[str, list[int], torch.dtype, str], *tensors: Tensor | None) -> tuple[Tensor, ...]:
+        name, options, dtype, backend = ctx.call = call
+        ctx.save_for_backward(*tensors)
+        return tuple(_operator(name, list(tensors), options, [], dtype, backend))
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        name, options, dtype, backend = ctx.call
+        tensors = ctx.saved_tensors
+        wanted = [index for index, needed in enumerate(ctx.needs_input_grad[1:]) if needed]
+        if torch.is_grad_enabled():  # a gradient that is itself to be differentiated
+            found = _plain_gradients(DEFINITIONS[name], tensors, options, wanted, gradients)
+        else:
+            found = _operator(name, [*tensors, *gradients], options, wanted, dtype, backend)
+        by_index = dict(zip(wanted, found, strict=True))
+        return None, *(by_index.get(index) for index in range(len(tensors)))
+
+
+def _plain_gradients(
+    definition: Definition, tensors: Tensors, options: list[int], wanted: list[int], gradients: Sequence[Tensor]
+) -> Sequence[Tensor]:
+    # New nodes in autograd's graph, so that nothing flows from one operand into another that it was made from.
+    operands: list[Any] = [None if tensor is None else tensor.float().view_as(tensor) for tensor in tensors]
+    pairs = [pair for pair in zip(definition.plain(operands, options), gradients, strict=True) if pair[0].requires_grad]
+    results, gradients = zip(*pairs, strict=True)
+    return torch.autograd.grad(results, [operands[index] for index in wanted], gradients, create_graph=True)
+
+
+def fused(function: Callable[P, R]) -> Callable[P, R]:
+    """Run ``function`` as one kernel, forward and backward.
+
+    Its positional parameters are `Image` (the first always is) or `Weight`, and may default to None. Its keyword-only
+    parameters are integers or booleans. It returns one result or a tuple of several.
+    """
+    definition = DEFINITIONS[function.__name__] = Definition(function)
+    name, operands, defaults = definition.name, definition.operands, definition.options
+
+    @functools.wraps(function)
+    def call(*given: Any, **named: Any) -> Any:
+        first = given[0]
+        backend = "torch" if isinstance(first, Node) else backends.choose(first)
+        if backend != "triton" or backends.is_transformed() or first.numel() == 0:
+            return function(*given, **named)
+        tensors = [*given, *(named.pop(operand, None) for operand in operands[len(given) :])]
+        options = [int(named.pop(option, default)) for option, default in defaults.items()]
+        if named:
+            raise TypeError(f"{name} got unexpected arguments {list(named)}")
+        # The native kernels compute in float32, so a narrower result would only cost conversions.
+        narrowed = backend == "triton" and torch.is_autocast_enabled(first.device.type)
+        dtype = torch.get_autocast_dtype(first.device.type) if narrowed else first.dtype
+        if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors):
+            results = _Differentiable.apply((name, options, dtype, backend), *tensors)
+        else:
+            results = _operator(name, tensors, options, [], dtype, backend)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    return call

@@ -1,0 +1,1 @@
+"""The operations of the unfolding networks. Those marked `@fused` run as one kernel."""

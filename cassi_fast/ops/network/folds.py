@@ -1,0 +1,56 @@
+"""Products of small matrices that spare a pass over the pixels.
+
+They are redone on every call, so no cache can fall behind the weights.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_SMALLEST_NORM = 1e-12
+
+
+def channel_attention(products: Tensor, squared_norms: Tensor, temperature: Tensor, v_mix: Tensor) -> Tensor:
+    """The cross-spectral attention matrix A times v's pointwise weights: (B, C, C).
+
+    ``products`` (B, C, C / heads) holds q·k per head, and ``squared_norms`` (B, 2C, 1) those of q and then k.
+    """
+    batch, heads, width = products.shape[0], temperature.shape[0], products.shape[2]
+    q, k = squared_norms.clamp_min(_SMALLEST_NORM**2).rsqrt().view(batch, 2, heads, width, 1).unbind(1)
+    attention = (products.view(batch, heads, width, width) * (q * temperature) * k.mT).softmax(-1)
+    return (attention.to(v_mix.dtype) @ v_mix.view(heads, width, -1)).flatten(1, 2)
+
+
+def token_keys_values(
+    tokens: Tensor, weight: Tensor, bias: Tensor, temperature: Tensor, query_mix: Tensor
+) -> tuple[Tensor, Tensor]:
+    """τ · unit(K) times Q's pointwise weights, (B, heads · T, C); and V as the weight of a grouped step, (B, C, T)."""
+    heads, channels = temperature.shape[0], query_mix.shape[0]
+    keys, values = F.linear(tokens, weight, bias).chunk(2, -1)
+    keys = keys.unflatten(-1, (heads, -1)).transpose(1, 2)
+    norms = torch.linalg.vector_norm(keys, dim=-1, keepdim=True).clamp_min(_SMALLEST_NORM)
+    return (keys * (temperature / norms) @ query_mix.view(heads, -1, channels)).flatten(1, 2), values.mT
+
+
+def compose(second: Tensor, first: Tensor) -> Tensor:
+    """The weight of the pointwise convolution ``first`` followed by the dense convolution ``second``."""
+    return (second.movedim(1, -1) @ first.flatten(1)).movedim(-1, 1)
+
+
+def merge_weights(
+    last: Tensor,
+    last_bias: Tensor,
+    prior_project: Tensor,
+    first: Tensor | None,
+    first_bias: Tensor | None,
+    *,
+    activated: bool,
+) -> tuple[Tensor, ...]:
+    """The merge's weights for the flows and for the prior, and its bias; then, if a GELU follows it, its first step."""
+    of_flows, of_prior = last.split([last.shape[1] - len(prior_project), len(prior_project)], 1)
+    of_prior = compose(of_prior, prior_project)
+    if first is None or first_bias is None:
+        return of_flows, of_prior, last_bias
+    if activated:
+        return of_flows, of_prior, last_bias, first, first_bias
+    return compose(of_flows, first), of_prior, torch.addmv(last_bias, of_flows.flatten(1), first_bias)
