@@ -1,6 +1,7 @@
 from . import io as io
 from . import metrics as metrics
 from . import plots as plots
+from .models.ldm_dun import LDMDUN as LDMDUN
 from .ops.backends import backend as backend
 from .physics.camera import CASSI as CASSI
 from .physics.dispersion import offsets_from_curve as offsets_from_curve
@@ -9,4 +10,5 @@ from .physics.masks import random_mask as random_mask
 from .physics.noise import add_noise as add_noise
 from .physics.shearing import shear as shear
 from .physics.shearing import unshear as unshear
-from .models.ldm_dun import LDMDUN as LDMDUN
+from .reconstruction import Reconstructor as Reconstructor
+from .reconstruction import reconstruct as reconstruct

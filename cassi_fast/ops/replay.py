@@ -63,9 +63,9 @@ class Replay(Generic[Result]):
     """Calls ``function(*tensors)``; on a GPU, repeated calls of the same shapes replay a CUDA graph.
 
     Every call has the effects of exactly one call of the function, and returns tensors that the caller may keep. The
-    function may not synchronise with the host or change its arguments, and autograd does not see through a replay: a
-    training step calls ``backward`` inside. Python values that it uses are frozen at capture, so what varies, such as a
-    learning rate, has to be a tensor.
+    function may not synchronise with the host, and a replay gives it copies of its arguments. Autograd does not see
+    through a replay: a training step calls ``backward`` inside. Python values that the function uses are frozen at
+    capture, so what varies, such as a learning rate, has to be a tensor.
 
     Args:
         function: takes tensors on one device, and returns a tensor or a tuple, list or dict of them.

@@ -1,0 +1,34 @@
+"""How bright a frame and a mask are, so that they can be brought into the range that a method expects."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from cassi_fast.physics.camera import CASSI
+
+TYPICAL_BRIGHTNESS = 0.5  # of a scene whose highlights reach 1
+PATCH = 8  # pixels across: enough to average out the mask's pattern and a stray hot pixel
+
+
+def flat_field(camera: CASSI) -> Tensor:
+    """The measurement of a scene of ones: (H, W'), or (B, H, W') for per-sample masks."""
+    batch = camera.mask.shape[:-3]
+    return camera(camera.mask.new_ones(camera.scene_shape).expand(*batch, camera.bands, -1, -1))
+
+
+def brightness(y: Tensor, camera: CASSI, valid: Tensor) -> Tensor:
+    """The scene's grey level in the brightest patch of each frame, (B, 1, 1). ``y`` is 0 where it is not ``valid``."""
+    signal, flat = (avg_pool2d(image.abs(), PATCH, ceil_mode=True) for image in (y, flat_field(camera) * valid))
+    # Patches that get little light, as at the detector's ends, would mostly report their noise.
+    return peak(signal / flat.clamp_min(peak(flat) / 2)).nan_to_num(0, 0)
+
+
+def peak(images: Tensor) -> Tensor:
+    """The largest value of each sample, with the other axes kept."""
+    return images.amax(tuple(range(1, images.ndim)), keepdim=True)
+
+
+def divisor(level: Tensor, target: float, accepted: tuple[float, float] | None = None) -> Tensor:
+    """What takes ``level`` to ``target``; 1 for a level of 0, and for one within the ``accepted`` range."""
+    low, high = accepted or (0, 0)
+    return torch.where((level == 0) | ((low <= level) & (level <= high)), 1, level / target)

@@ -1,0 +1,120 @@
+"""The loop that every training-free method runs in: progress, the convergence stop and replay on a GPU."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from cassi_fast.ops.replay import Replay
+from cassi_fast.physics.camera import CASSI
+
+from .exposure import flat_field
+
+Progress = Callable[[int, int], object]
+State = tuple[Tensor, ...]  # the estimate (L, H, W) comes first
+
+ROUND = 10  # iterations between two looks at the estimate, each of which waits for a GPU
+DIM = 0.015  # detector pixels with less than this share of the largest ΦΦᵀ are mostly noise, and count for less
+
+
+class Problem(NamedTuple):
+    """One frame to explain."""
+
+    camera: CASSI
+    y: Tensor
+    gram: Tensor  # ΦΦᵀ, or a diagonal bound on it
+    inverse: Tensor  # (ΦΦᵀ + penalty)⁻¹, limited at dim pixels and 0 at those left out
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method(ABC):
+    """A method's settings, which are the options of `cassi_fast.reconstruct`, and its iteration."""
+
+    iterations: int = 100
+    tolerance: float = 5e-4
+    weight: float = 0.3
+    decay: float = 1.0
+    penalty: float = 0.0
+
+    replayable: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        self._require("iterations", whole=True)
+        self._require("weight")
+        self._require("decay")
+        self._require("tolerance", zero=True)
+        self._require("penalty", zero=True)
+
+    def _require(self, name: str, *, whole: bool = False, zero: bool = False) -> None:
+        value = getattr(self, name)
+        is_number = isinstance(value, Integral if whole else Real) and math.isfinite(value)
+        if not is_number or value < 0 or (value == 0 and not zero):
+            kind = f"{'non-negative' if zero else 'positive'} {'integer' if whole else 'number'}"
+            raise ValueError(f"expected {name} to be a {kind}, got {value!r}")
+
+    def weights(self, bands: int) -> Tensor:
+        """The prior's weight in each iteration and plane, (iterations, L)."""
+        schedule = self.weight * self.decay ** torch.linspace(0, 1, self.iterations, dtype=torch.float32)
+        return schedule[:, None].repeat(1, bands)
+
+    @abstractmethod
+    def start(self, problem: Problem, guess: Tensor) -> State: ...
+
+    @abstractmethod
+    def step(self, problem: Problem, state: State, weights: Tensor) -> State:
+        """One iteration. It reuses the state's memory: fresh cubes would cost more in page faults than the work."""
+
+
+class Solver:
+    """Runs a method on one frame after another, for cameras with the geometry of ``camera``."""
+
+    def __init__(self, method: Method, camera: CASSI) -> None:
+        self.method = method
+        self._geometry = camera
+        self._advance = Replay(self._iterate) if method.replayable else self._iterate
+
+    def __call__(self, y: Tensor, mask: Tensor, valid: Tensor, progress: Progress | None = None) -> Tensor:
+        """The cube (L, H, W) behind ``y``, which is 0 wherever it is not ``valid``.
+
+        The weights suit a mask with a peak of 1 and a scene in about [0, 1]; `cassi_fast.reconstruct` sees to both.
+        """
+        method, camera = self.method, self._geometry.with_mask(mask)
+        # The row sums of |Φ||Φ|ᵀ: ΦΦᵀ itself for whole offsets, and above it for fractional ones, so no step overshoots.
+        magnitude = camera.with_mask(mask.abs())
+        gram = magnitude(magnitude.adjoint(torch.ones_like(y)))
+        inverse = valid / (gram + method.penalty).clamp_min(DIM * gram.max())
+        problem = Problem(camera, y, gram, inverse)
+
+        state = method.start(problem, _first_guess(camera, y))
+        previous = state[0].clone()
+        done = 0
+        for weights in method.weights(camera.bands).to(y.device).split(ROUND):
+            state = self._advance(mask, y, gram, inverse, weights, *state)
+            done += len(weights)
+            if method.tolerance and previous.sub_(state[0]).norm() <= method.tolerance * state[0].norm():
+                done = method.iterations
+            if progress:
+                progress(done, method.iterations)
+            if done == method.iterations:
+                break
+            previous.copy_(state[0])
+        return state[0]
+
+    def _iterate(
+        self, mask: Tensor, y: Tensor, gram: Tensor, inverse: Tensor, weights: Tensor, *state: Tensor
+    ) -> State:
+        problem = Problem(self._geometry.with_mask(mask), y, gram, inverse)
+        for row in weights:
+            state = self.method.step(problem, state, row)
+        return state
+
+
+def _first_guess(camera: CASSI, y: Tensor) -> Tensor:
+    """Each voxel takes the grey level that its detector pixel reports. Unlike Φᵀy, this shows no mask pattern."""
+    flat = flat_field(camera)
+    return camera.with_mask(torch.ones_like(camera.mask)).adjoint(y / flat.clamp_min(DIM * flat.max()))
