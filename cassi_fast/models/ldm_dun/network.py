@@ -7,16 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cassi_fast.models.inputs import charbonnier, checked_measurement, checked_truth, first_estimate, scaled_band_sum
 from cassi_fast.physics.camera import CASSI
 
 from .config import LDMDUNConfig
 from .denoiser import Denoiser
 from .prior import TOKEN_WIDTH, TOKENS, Diffusion, LatentEncoder, TokenReduction
 from .projections import LearnedProjection, make_projection
-
-
-def charbonnier(error: Tensor) -> Tensor:
-    return (error.square() + 1e-6).sqrt().mean()
+from .warm_start import warm_start
 
 
 class LDMDUN(nn.Module):
@@ -73,7 +71,7 @@ class LDMDUN(nn.Module):
                     "a phase-1 model takes its prior from the true cube, so it cannot reconstruct an unknown scene: "
                     "use the phase-2 weights, or pass truth="
                 )
-            z = self.truth_encoder(torch.cat([self._truth(truth, estimate, unit), estimate], 1))
+            z = self.truth_encoder(torch.cat([checked_truth(truth, estimate, unit), estimate], 1))
         x = self._unfold(scaled, camera, estimate, z)
         x = x if unit is None else x / unit
         return x if y.ndim == 3 else x[0]
@@ -82,7 +80,7 @@ class LDMDUN(nn.Module):
         """The training loss: Charbonnier on the cube and, in phase 2, on the prior. By default ``noise`` is fresh."""
         scaled, unit = self._scaled(y, camera)
         estimate = self._first_estimate(scaled, camera)
-        truth = self._truth(truth, estimate, unit)
+        truth = checked_truth(truth, estimate, unit)
         z = None if self.config.prior == "none" else self.truth_encoder(torch.cat([truth, estimate], 1))
         prior_loss: Tensor | float = 0.0
         if z is not None and self.config.phase == 2:
@@ -105,38 +103,13 @@ class LDMDUN(nn.Module):
 
     def _scaled(self, y: Tensor, camera: CASSI) -> tuple[Tensor, Tensor | None]:
         """The batch that the stages see, and the factor (B, 1, 1, 1) from the caller's cubes to theirs, if any."""
-        config, weight = self.config, self.denoisers[0].get_parameter("embedding")
-        config.check(camera)
-        if not isinstance(y, Tensor):
-            raise TypeError(f"expected the measurement as a tensor, got {type(y).__name__}")
-        if y.ndim not in (2, 3) or y.shape[-2:] != camera.detector_shape:
-            raise ValueError(f"expected a measurement of shape {camera.detector_shape}, got {tuple(y.shape)}")
-        if y.device != weight.device or not y.is_floating_point():
-            raise ValueError(f"expected a measurement of floats on {weight.device}, got {y.dtype} on {y.device}")
-        y = (y if y.ndim == 3 else y[None]).to(weight.dtype)
-        gain = config.gain(y)
-        if config.projection == "learned":
-            return y * gain, None
-        if not isinstance(gain, Tensor):
-            return y, None
-        # A true projection needs Φx = y, so y goes back to a band sum, of a cube that peaks near 1.
-        gain = gain * (config.bands / 2)
-        return y * gain, gain[..., None]
+        y = checked_measurement(y, camera, self.config, self.denoisers[0].get_parameter("embedding"))
+        if self.config.projection == "learned":
+            return y * self.config.gain(y), None
+        return scaled_band_sum(y, self.config)
 
     def _first_estimate(self, y: Tensor, camera: CASSI) -> Tensor:
-        """x̄: each detector pixel's light, shared among its bands in proportion to the mask."""
-        if self.config.projection == "learned" and camera.sheared:
-            coverage = camera.sheared_mask().sum(1)  # its margins count
-        else:
-            batch = len(y) if camera.mask.ndim == 4 else 1
-            coverage = camera(y.new_ones(camera.scene_shape).expand(batch, camera.bands, -1, -1))
-        return camera.adjoint(y / coverage.to(y.dtype).masked_fill(coverage == 0, torch.inf))
-
-    def _truth(self, truth: Tensor, estimate: Tensor, unit: Tensor | None) -> Tensor:
-        cube = truth if truth.ndim == 4 else truth[None]
-        if cube.shape != estimate.shape:
-            raise ValueError(f"expected a true cube of shape {tuple(estimate.shape)}, got {tuple(truth.shape)}")
-        return cube.to(estimate.dtype) if unit is None else cube.to(estimate.dtype) * unit
+        return first_estimate(y, camera, margins=self.config.projection == "learned")
 
     def _noise(self, noise: Tensor, estimate: Tensor) -> Tensor:
         shape = (len(estimate), TOKENS, TOKEN_WIDTH)
@@ -145,6 +118,8 @@ class LDMDUN(nn.Module):
         return noise.to(estimate.dtype).expand(shape)
 
     def _unfold(self, y: Tensor, camera: CASSI, x: Tensor, z: Tensor | None) -> Tensor:
+        if self.config.warm_start:
+            x = warm_start(y, camera, self.config.warm_start)
         priors = [z] * 3
         if z is not None:
             for level, reduce in enumerate(self.token_reductions):

@@ -1,0 +1,41 @@
+"""Starts the stages from a training-free reconstruction, so that they have only its errors left to learn."""
+
+import functools
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from cassi_fast.physics.camera import CASSI
+from cassi_fast.solvers.methods import SpectralTV
+from cassi_fast.solvers.solver import Solver
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Start(SpectralTV):
+    """Saved weights depend on these settings. It never waits for a GPU, so it replays as part of the model."""
+
+    device: torch.device
+    weight: float = 0.047
+    decay: float = 0.18
+    tolerance: float = 0.0
+
+    replayable: ClassVar[bool] = False
+
+    @functools.cache  # noqa: B019 (equal settings share one entry)
+    def weights(self, bands: int) -> Tensor:  # type: ignore[override]
+        return super().weights(bands).to(self.device)
+
+
+@torch.compiler.disable
+@torch.no_grad()
+def warm_start(y: Tensor, camera: CASSI, iterations: int) -> Tensor:
+    """The cubes after that many iterations of "spectral-tv". No gradient flows through them."""
+    solver, frames = Solver(_Start(iterations=iterations, device=y.device), camera), y.float()
+    masks = camera.mask.float().expand(len(y), *camera.mask.shape[-3:])
+    if camera.mask.ndim == 4 and masks.shape[1] == 1:
+        masks = masks[:, 0]
+    valid = torch.ones_like(frames[0], dtype=torch.bool)
+    with torch.autocast(y.device.type, enabled=False):
+        return torch.stack([solver(*sample, valid) for sample in zip(frames, masks, strict=True)]).to(y.dtype)
