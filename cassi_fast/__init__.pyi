@@ -1,7 +1,10 @@
 from . import io as io
 from . import metrics as metrics
 from . import plots as plots
+from .models.checkpoints import load as load
+from .models.checkpoints import save as save
 from .models.ldm_dun import LDMDUN as LDMDUN
+from .models.tep_net import TEPNet as TEPNet
 from .ops.backends import backend as backend
 from .physics.camera import CASSI as CASSI
 from .physics.dispersion import offsets_from_curve as offsets_from_curve

@@ -1,0 +1,146 @@
+"""TEP-net (Jin, Wei and Xiao, ACCV 2022): half-quadratic splitting with a prior of multi-spectral channel attention."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cassi_fast.models.config import ModelConfig
+from cassi_fast.models.inputs import charbonnier, checked_measurement, checked_truth, first_estimate, scaled_band_sum
+from cassi_fast.models.ldm_dun.projections import GAPProjection
+from cassi_fast.models.parameters import bias_for, kernel
+from cassi_fast.ops.network.channel_attention import attention_features, gated_residual
+from cassi_fast.ops.network.convolution import convolution
+from cassi_fast.physics.camera import CASSI
+
+GRID = 7
+# FcaNet's sixteen best frequencies (row, column) on that grid (Qin, Zhang, Wu and Li, ICCV 2021).
+FREQUENCIES = (
+    (0, 0), (0, 1), (6, 0), (0, 5), (0, 2), (1, 0), (1, 2), (4, 0),
+    (5, 0), (1, 6), (3, 0), (0, 4), (0, 6), (0, 3), (3, 5), (2, 2),
+)  # fmt: skip
+NEIGHBOURS = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class TEPNetConfig(ModelConfig):
+    """Only the sixteen frequency groups and g = 16 are the paper's. The other defaults are our own.
+
+    Attributes:
+        stages: how many times a data step and a prior follow each other.
+        blocks: the residual attention blocks in each stage's prior.
+        width: their channels, a multiple of 16.
+        shuffle_groups: g of the channel shuffle, which divides ``width``. 1 leaves the order as it is.
+    """
+
+    stages: int = 6
+    blocks: int = 2
+    width: int = 32
+    shuffle_groups: int = 16
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("stages", "blocks", "width", "shuffle_groups"):
+            if not isinstance(value := getattr(self, name), int) or value < 1:
+                raise ValueError(f"expected {name} to be a positive integer, got {value!r}")
+        if self.width % len(FREQUENCIES) or self.width % self.shuffle_groups:
+            raise ValueError(f"expected a width divisible by 16 and by g = {self.shuffle_groups}, got {self.width}")
+
+
+class DCTPooling(nn.Module):
+    """Averages (B, C, H, W) to a 7 × 7 grid, and takes one orthonormal DCT-II coefficient per sixteenth of C."""
+
+    cosines: Tensor
+    choice: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        cells = torch.arange(GRID, dtype=torch.float64)
+        cosines = F.normalize(torch.cos(math.pi / GRID * cells[:, None] * (cells + 0.5)))
+        choice = torch.eye(GRID**2)[[GRID * row + column for row, column in FREQUENCIES]]
+        self.register_buffer("cosines", cosines.float(), persistent=False)
+        self.register_buffer("choice", choice.repeat_interleave(width // len(FREQUENCIES), 0), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows, columns = (self._waves(size).to(x.dtype) for size in x.shape[2:])
+        return ((rows @ (x @ columns.T)).flatten(2) * self.choice).sum(2)
+
+    def _waves(self, size: int) -> Tensor:
+        """Adaptive average pooling and the DCT along one axis, as one matrix (7, size)."""
+        cell, pixel = (torch.arange(count, device=self.cosines.device) for count in (GRID, size))
+        overlap = ((pixel + 1) * GRID > cell[:, None] * size) & (pixel * GRID < (cell[:, None] + 1) * size)
+        return self.cosines @ (overlap.to(self.cosines.dtype) / overlap.sum(1, keepdim=True))
+
+
+class AttentionBlock(nn.Module):
+    """The residual shuffled multi-spectral channel attention block."""
+
+    def __init__(self, width: int, shuffle_groups: int) -> None:
+        super().__init__()
+        self.shuffle_groups = shuffle_groups
+        self.first, self.second = kernel(width, width, 3), kernel(width, width, 3)
+        self.first_bias, self.second_bias = bias_for(self.first), bias_for(self.second)
+        self.pool = DCTPooling(width)
+        # Before a dense layer the shuffle would only permute weights, so each gate sees just its neighbours.
+        self.correlate = nn.Conv1d(1, 1, NEIGHBOURS, padding=NEIGHBOURS // 2)
+
+    def gate(self, features: Tensor) -> Tensor:
+        shuffled = self.pool(features).unflatten(1, (self.shuffle_groups, -1)).mT
+        return self.correlate(shuffled.flatten(1)[:, None]).sigmoid().view_as(shuffled).mT.flatten(1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        features = attention_features(x, self.first, self.first_bias, self.second, self.second_bias)
+        return gated_residual(x, features, self.gate(features))
+
+
+class Stage(nn.Module):
+    def __init__(self, config: TEPNetConfig) -> None:
+        super().__init__()
+        self.project = GAPProjection(penalised=True)
+        self.embedding = kernel(config.bands, config.width)
+        self.blocks = nn.Sequential(
+            *(AttentionBlock(config.width, config.shuffle_groups) for _ in range(config.blocks))
+        )
+        self.mapping = nn.Parameter(torch.zeros(config.bands, config.width, 1, 1))
+
+    def forward(self, v: Tensor, y: Tensor, camera: CASSI) -> Tensor:
+        x = self.project(v, y, camera)
+        return convolution(self.blocks(convolution(x, self.embedding)), self.mapping, residual=x)
+
+
+class TEPNet(nn.Module):
+    """TEP-net, for scenes of any size and any camera. Its result is in the measurement's units.
+
+    Takes the geometry as `CASSI` does (``bands``, ``step`` or ``offsets``, ``axis``, ``wavelengths``), and the fields
+    of `TEPNetConfig`.
+
+    >>> camera = CASSI(torch.rand(16, 16), bands=8)
+    >>> TEPNet(stages=2, bands=8)(camera(torch.rand(1, 8, 16, 16)), camera).shape
+    torch.Size([1, 8, 16, 16])
+    """
+
+    def __init__(self, stages: int = TEPNetConfig.stages, **settings: Any) -> None:
+        super().__init__()
+        self.config = TEPNetConfig.create(stages=stages, **settings)
+        self.stages = nn.ModuleList(Stage(self.config) for _ in range(stages))
+
+    def forward(self, y: Tensor, camera: CASSI) -> Tensor:
+        """The cube (B, L, H, W) for the plain band sum ``y`` (B, H, W'). The batch may be left out."""
+        x, unit = self._unfold(y, camera)
+        x = x if unit is None else x / unit
+        return x if y.ndim == 3 else x[0]
+
+    def loss(self, y: Tensor, camera: CASSI, truth: Tensor) -> Tensor:
+        """The Charbonnier loss on the cube."""
+        x, unit = self._unfold(y, camera)
+        return charbonnier(x - checked_truth(truth, x, unit))
+
+    def _unfold(self, y: Tensor, camera: CASSI) -> tuple[Tensor, Tensor | None]:
+        y, unit = scaled_band_sum(checked_measurement(y, camera, self.config, next(self.parameters())), self.config)
+        x = first_estimate(y, camera)
+        for stage in self.stages:
+            x = stage(x, y, camera)
+        return x, unit
