@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import typer
 
-from . import info
+from . import info, train
 from .console import report_error
 
 app = typer.Typer(
@@ -14,6 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.callback()(lambda: None)
+app.command()(train.train)
 app.command()(info.info)
 
 

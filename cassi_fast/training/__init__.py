@@ -1,0 +1,1 @@
+"""Training: recipes, samples, the optimisation step and the run."""

@@ -1,0 +1,74 @@
+"""What a recipe's files become: the series of samples and the validation cases."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cassi_fast import io
+from cassi_fast.models.config import ModelConfig
+from cassi_fast.physics.camera import CASSI
+from cassi_fast.training.recipe import Recipe
+from cassi_fast.training.samples import Samples, batch_camera
+from cassi_fast.training.scenes import Scene, list_cubes, natural_wavelengths, prepare_scene
+from cassi_fast.training.synthetic import aperture
+
+RANDOM_VALIDATION_SIZE = (256, 256)
+
+
+class Data:
+    """Reads and checks every file of ``recipe`` for a model with ``config``. Converted cubes are kept in ``folder``."""
+
+    def __init__(self, recipe: Recipe, config: ModelConfig, folder: Path) -> None:
+        self._geometry: dict[str, Any] = {"offsets": config.offsets, "axis": config.axis}
+        self._rigs = [
+            CASSI(io.read_mask(path, bands=config.bands), sheared=recipe.sheared, **self._geometry)
+            for path in recipe.masks
+        ]
+        for path, rig in zip(recipe.masks, self._rigs, strict=True):
+            _check_size(path, rig.scene_shape, recipe.crop)
+
+        data, validation, textures = map(list_cubes, (recipe.data, recipe.validation, recipe.textures))
+        if both := set(validation) & {*data, *textures}:
+            raise ValueError(f"expected validation cubes that are not trained on, got {min(both)} for both")
+        wavelengths = config.wavelengths or (natural_wavelengths(data[0], config.bands) if data else None)
+        scenes, self._held_out = (
+            [prepare_scene(path, folder, recipe.peak, config.bands, wavelengths) for path in paths]
+            for paths in (data, validation)
+        )
+        patterns = [prepare_scene(path, folder, recipe.peak, None, None) for path in textures]
+        for scene in scenes + patterns:
+            _check_size(scene.source, scene.array().shape[1:], recipe.crop)
+        camera = batch_camera(self._rigs, recipe.crop, **self._geometry)
+        self.samples = Samples(recipe, camera, scenes, patterns, self._rigs)
+
+    def validation_cases(self) -> Iterator[tuple[CASSI, Tensor]]:
+        """The middle of each validation cube, with the first mask or else a random one that is always the same."""
+        return map(self._case, self._held_out)
+
+    def _case(self, scene: Scene) -> tuple[CASSI, Tensor]:
+        cube = scene.array()
+        if self._rigs:
+            camera = self._rigs[0].with_mask(self._rigs[0].mask)
+        else:
+            camera = CASSI(aperture(RANDOM_VALIDATION_SIZE, np.random.default_rng(0)), **self._geometry)
+        size = tuple(map(min, cube.shape[1:], camera.scene_shape))
+        if size != camera.scene_shape:
+            camera = CASSI(_middle(camera.window_mask(), size), sheared=False, **self._geometry)
+        return camera, torch.from_numpy(_middle(cube, size).astype(np.float32))[None]
+
+
+def _middle(array: Any, size: Sequence[int]) -> Any:
+    row, column = ((whole - part) // 2 for whole, part in zip(array.shape[-2:], size, strict=True))
+    return array[..., row : row + size[0], column : column + size[1]]
+
+
+def _check_size(path: Path, size: Sequence[int], crop: Sequence[int]) -> None:
+    if size[0] < crop[0] or size[1] < crop[1]:
+        raise ValueError(
+            f"{path}: expected at least the crop's {crop[0]} × {crop[1]} pixels, got {size[0]} × {size[1]}; "
+            "choose a smaller --crop"
+        )
