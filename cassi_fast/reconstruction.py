@@ -69,7 +69,7 @@ class Reconstructor:
         weights: a checkpoint's path, or a model. Later changes to a model that is on ``device`` are followed.
         stages: for published checkpoints that do not record their number of stages.
         device: where to compute. By default a given model's device, or else a GPU if there is one.
-        precision: "float32", "float16" or "bfloat16", for networks and a caller's denoiser. By default, as autocast says.
+        precision: "float32", "float16" or "bfloat16", for a network or denoiser. By default, as autocast says.
         options: the settings of a training-free method, such as ``iterations`` and ``weight``.
     """
 

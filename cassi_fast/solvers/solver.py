@@ -84,7 +84,7 @@ class Solver:
         The weights suit a mask with a peak of 1 and a scene in about [0, 1]; `cassi_fast.reconstruct` sees to both.
         """
         method, camera = self.method, self._geometry.with_mask(mask)
-        # The row sums of |Φ||Φ|ᵀ: ΦΦᵀ itself for whole offsets, and above it for fractional ones, so no step overshoots.
+        # The row sums of |Φ||Φ|ᵀ: ΦΦᵀ itself for whole offsets, and a safe bound on it for fractional ones.
         magnitude = camera.with_mask(mask.abs())
         gram = magnitude(magnitude.adjoint(torch.ones_like(y)))
         inverse = valid / (gram + method.penalty).clamp_min(DIM * gram.max())
