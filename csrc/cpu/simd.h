@@ -69,13 +69,19 @@ CASSI_INLINE void store_first(float* to, Vec vector, int count) {
 #endif
 }
 
+// The listed lanes of [low, high].
+template <int... Lane>
+CASSI_INLINE Vec permute(Vec low, Vec high) {
+#if defined(__clang__)
+  return __builtin_shufflevector(low, high, Lane...);
+#else
+  return __builtin_shuffle(low, high, IntVec{Lane...});
+#endif
+}
+
 template <int First, int Step, size_t... Lane>
 CASSI_INLINE Vec pick(Vec low, Vec high, std::index_sequence<Lane...>) {
-#if defined(__clang__)
-  return __builtin_shufflevector(low, high, (First + Step * static_cast<int>(Lane))...);
-#else
-  return __builtin_shuffle(low, high, IntVec{(First + Step * static_cast<int>(Lane))...});
-#endif
+  return permute<(First + Step * static_cast<int>(Lane))...>(low, high);
 }
 
 // Lanes First, First + Step, ... of [low, high].

@@ -160,7 +160,7 @@ def fused(function: Callable[P, R]) -> Callable[P, R]:
     def call(*given: Any, **named: Any) -> Any:
         first = given[0]
         backend = "torch" if isinstance(first, Node) else backends.choose(first)
-        if backend != "triton" or backends.is_transformed() or first.numel() == 0:
+        if backend == "torch" or backends.is_transformed() or first.numel() == 0:
             return function(*given, **named)
         tensors = [*given, *(named.pop(operand, None) for operand in operands[len(given) :])]
         options = [int(named.pop(option, default)) for option, default in defaults.items()]

@@ -1,0 +1,115 @@
+// The non-linear steps and their gradients.
+#include "cpu/fused/elementwise.h"
+#include "cpu/fused/functions.h"
+
+namespace cassi::fused {
+namespace {
+
+struct Spread {
+  Vec mean, inverse_deviation;
+};
+
+CASSI_INLINE Spread spread_over_channels(Row in, int channels, Index x) {
+  const float share = 1.f / channels;
+  const Vec mean = channel_sum(channels, [&](int c) { return load(in[c] + x); }) * share;
+  const Vec squares = channel_sum(channels, [&](int c) {
+    const Vec centred = load(in[c] + x) - mean;
+    return centred * centred;
+  });
+  return {mean, 1 / sqrt(squares * share + 1e-5f)};
+}
+
+// Calls body(a, b, out, channels) at every vector of every group, with rows that start there.
+template <typename Body>
+CASSI_INLINE void for_groups(const Work& work, int y, Body body) {
+  const Row a = work.a.at(y), b = work.b.at(y), out = work.out.at(y);
+  const int channels = work.out.channels / work.step->groups;
+  for (int first = 0; first < work.out.channels; first += channels)
+    for (Index x = 0; x < work.out.width; x += kLanes)
+      body(Row{a[first] + x, a.pitch}, Row{b[first] + x, b.pitch}, Row{out[first] + x, out.pitch}, channels);
+}
+
+}  // namespace
+
+void gelu(const Work& work, int y) {
+  map_row(work, y, [](Vec x) CASSI_LAMBDA { return gelu_of(x); });
+}
+
+void gelu_backward(const Work& work, int y) {
+  map_row(work, y, [](Vec x, Vec gradient) CASSI_LAMBDA { return gelu_with_slope(x).slope * gradient; });
+}
+
+void gated_gelu(const Work& work, int y) {
+  const Row in = work.a.at(y), out = work.out.at(y);
+  const Index half = work.out.channels, width = work.out.width;
+  for (int c = 0; c < half; ++c)
+    for (Index x = 0; x < width; x += kLanes) store(out[c] + x, gelu_of(load(in[c] + x)) * load(in[c + half] + x));
+}
+
+void gated_gelu_backward(const Work& work, int y) {
+  const Row in = work.a.at(y), gradients = work.b.at(y), out = work.out.at(y);
+  const Index half = work.b.channels, width = work.out.width;
+  for (int c = 0; c < half; ++c)
+    for (Index x = 0; x < width; x += kLanes) {
+      const auto [gate, slope] = gelu_with_slope(load(in[c] + x));
+      const Vec gradient = load(gradients[c] + x), value = load(in[c + half] + x);
+      store(out[c] + x, gradient * value * slope);
+      store(out[c + half] + x, gradient * gate);
+    }
+}
+
+void sigmoid(const Work& work, int y) {
+  map_row(work, y, [](Vec x) CASSI_LAMBDA { return 1 / (1 + exponential(-x)); });
+}
+
+void sigmoid_backward(const Work& work, int y) {
+  map_row(work, y, [](Vec result, Vec gradient) { return gradient * result * (1 - result); });
+}
+
+void hard_sigmoid(const Work& work, int y) {
+  map_row(work, y, [](Vec x) { return min(splat(1), max(Vec{}, x / 6 + 0.5f)); });
+}
+
+void hard_sigmoid_backward(const Work& work, int y) {
+  map_row(work, y, [](Vec x, Vec gradient) { return abs(x) <= 3 ? gradient / 6 : Vec{}; });
+}
+
+void normalize(const Work& work, int y) {
+  for_groups(work, y, [](Row in, Row, Row out, int channels) CASSI_LAMBDA {
+    const Vec scale = spread_over_channels(in, channels, 0).inverse_deviation;
+    for (int c = 0; c < channels; ++c) store(out[c], load(in[c]) * scale);
+  });
+}
+
+void normalize_backward(const Work& work, int y) {
+  for_groups(work, y, [](Row in, Row gradient, Row out, int channels) CASSI_LAMBDA {
+    const auto [mean, scale] = spread_over_channels(in, channels, 0);
+    const Vec along = channel_sum(channels, [&](int c) { return load(in[c]) * load(gradient[c]); });
+    const Vec through_variance = along * scale * scale * (1.f / channels);
+    for (int c = 0; c < channels; ++c)
+      store(out[c], (load(gradient[c]) - (load(in[c]) - mean) * through_variance) * scale);
+  });
+}
+
+void softmax(const Work& work, int y) {
+  for_groups(work, y, [](Row in, Row, Row out, int channels) CASSI_LAMBDA {
+    Vec largest = load(in[0]), total{};
+    for (int c = 1; c < channels; ++c) largest = max(largest, load(in[c]));
+    for (int c = 0; c < channels; ++c) {
+      const Vec term = exponential(load(in[c]) - largest);
+      store(out[c], term);
+      total += term;
+    }
+    const Vec share = 1 / total;
+    for (int c = 0; c < channels; ++c) store(out[c], load(out[c]) * share);
+  });
+}
+
+void softmax_backward(const Work& work, int y) {
+  for_groups(work, y, [](Row result, Row gradient, Row out, int channels) CASSI_LAMBDA {
+    const Vec along = channel_sum(channels, [&](int c) { return load(result[c]) * load(gradient[c]); });
+    for (int c = 0; c < channels; ++c) store(out[c], load(result[c]) * (load(gradient[c]) - along));
+  });
+}
+
+}  // namespace cassi::fused

@@ -1,0 +1,87 @@
+// Moving rows in and out, and arithmetic on them.
+#include "cpu/fused/elementwise.h"
+
+namespace cassi::fused {
+namespace {
+
+CASSI_INLINE void copy_floats(float* to, const float* from, Index count) {
+  Index x = 0;
+  for (; x + kLanes <= count; x += kLanes) {
+    Vec vector = load(from + x);
+    asm("" : "+r"(from));  // or the compiler calls memcpy, which is slow to start on such short rows
+    store(to + x, vector);
+  }
+  if (x < count) store_first(to + x, load_first(from + x, count - x), count - x);
+}
+
+}  // namespace
+
+void load_row(const Work& work, int y) {
+  const Row out = work.out.at(y);
+  const Strided image = work.image;
+  const Index width = work.out.width;
+  for (int c = 0, channels = work.out.channels; c < channels; ++c) {
+    const float* from = image.data + c * image.output + y * image.row;
+    if (width % kLanes) store(out[c] + width / kLanes * kLanes, Vec{});  // stale values may be slow denormals
+    if (image.column == 1)
+      copy_floats(out[c], from, width);
+    else
+      for (Index x = 0; x < width; ++x) out[c][x] = from[x * image.column];
+  }
+}
+
+void store_row(const Work& work, int y) {
+  const Row in = work.a.at(y);
+  const Strided image = work.image;
+  const Index begin = work.owned_begin, count = work.owned_end - begin;
+  for (int c = 0, channels = work.a.channels; c < channels; ++c)
+    copy_floats(image.data + c * image.output + y * image.row + begin, in[c] + begin, count);
+}
+
+void fill(const Work& work, int y) {
+  const Row out = work.out.at(y);
+  const Strided w = work.weight;
+  for (int c = 0; c < work.out.channels; ++c) {
+    const Vec value = splat(w.data ? w.data[c * w.output] / (work.step->mean ? work.pixels : 1) : 0);
+    for (Index x = 0, width = work.out.width; x < width; x += kLanes) store(out[c] + x, value);
+  }
+}
+
+void copy(const Work& work, int y) {
+  const Row in = work.a.at(y), out = work.out.at(y);
+  for (int c = 0; c < work.out.channels; ++c) copy_floats(out[c], in[c], whole_vectors(work.out.width));
+}
+
+void add(const Work& work, int y) {
+  map_row(work, y, [](Vec a, Vec b) { return a + b; });
+}
+
+void multiply(const Work& work, int y) {
+  map_row(work, y, [](Vec a, Vec b) { return a * b; });
+}
+
+void times(const Work& work, int y) {
+  map_row(work, y, [factor = work.step->factor](Vec a) { return a * factor; });
+}
+
+void channel_dot(const Work& work, int y) {
+  const Row a = work.a.at(y), b = work.b.at(y), out = work.out.at(y);
+  for (Index x = 0; x < work.out.width; x += kLanes)
+    store(out[0] + x, channel_sum(work.a.channels, [&](int c) { return load(a[c] + x) * load(b[c] + x); }));
+}
+
+void scale_border(const Work& work, int y) {
+  const Row out = work.out.at(y);
+  const float factor = work.step->factor;
+  if (y == 0 || y == work.out.height - 1)
+    times(work, y);
+  else if (out.data != work.a.at(y).data)
+    copy(work, y);
+  const int last = work.out.width - 1;
+  for (int c = 0; c < work.out.channels; ++c) {
+    if (work.at_left) out[c][0] *= factor;
+    if (work.at_right && last > 0) out[c][last] *= factor;
+  }
+}
+
+}  // namespace cassi::fused

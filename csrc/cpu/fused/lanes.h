@@ -1,0 +1,68 @@
+// Moving values between the lanes of vectors.
+#pragma once
+
+#include "cpu/fused/work.h"
+
+namespace cassi::fused {
+
+// Each lane takes its left, or its right, neighbour.
+CASSI_INLINE Vec from_left(Vec before, Vec x) { return pick<kLanes - 1>(before, x); }
+CASSI_INLINE Vec from_right(Vec x, Vec after) { return pick<1>(x, after); }
+
+CASSI_INLINE Vec evens(Vec low, Vec high) { return pick<0, 2>(low, high); }
+CASSI_INLINE Vec odds(Vec low, Vec high) { return pick<1, 2>(low, high); }
+
+template <int First, size_t... Lane>
+CASSI_INLINE Vec interleave(Vec a, Vec b, std::index_sequence<Lane...>) {
+  return permute<(First + static_cast<int>(Lane / 2 + Lane % 2 * kLanes))...>(a, b);
+}
+
+// The first and the second half of a0, b0, a1, b1, ...
+CASSI_INLINE Vec zip_low(Vec a, Vec b) { return interleave<0>(a, b, std::make_index_sequence<kLanes>{}); }
+CASSI_INLINE Vec zip_high(Vec a, Vec b) { return interleave<kLanes / 2>(a, b, std::make_index_sequence<kLanes>{}); }
+
+// Regroups Count vectors so that vector i holds the values i, i + Count, ... of their concatenation.
+template <int Count>
+CASSI_INLINE void deal(Vec (&x)[Count]) {
+  CASSI_UNROLL
+  for (int round = 1; round < Count; round *= 2) {
+    Vec next[Count];
+    CASSI_UNROLL
+    for (int i = 0; i < Count / 2; ++i) {
+      next[i] = evens(x[2 * i], x[2 * i + 1]);
+      next[i + Count / 2] = odds(x[2 * i], x[2 * i + 1]);
+    }
+    CASSI_UNROLL
+    for (int i = 0; i < Count; ++i) x[i] = next[i];
+  }
+}
+
+// The inverse of deal. With kLanes vectors, either is a transposition.
+template <int Count>
+CASSI_INLINE void gather(Vec (&x)[Count]) {
+  CASSI_UNROLL
+  for (int round = 1; round < Count; round *= 2) {
+    Vec next[Count];
+    CASSI_UNROLL
+    for (int i = 0; i < Count / 2; ++i) {
+      next[2 * i] = zip_low(x[i], x[i + Count / 2]);
+      next[2 * i + 1] = zip_high(x[i], x[i + Count / 2]);
+    }
+    CASSI_UNROLL
+    for (int i = 0; i < Count; ++i) x[i] = next[i];
+  }
+}
+
+// The two vectors of fine pixels under the coarse ones from x, as the Size columns of a stride-2 window.
+template <int Size>
+CASSI_INLINE void strided_columns(const float* fine, Index x, Vec (&columns)[Size]) {
+  const Vec low = load(fine + 2 * x), high = load(fine + 2 * x + kLanes);
+  columns[Size / 2 - 1] = evens(low, high);
+  columns[Size / 2] = odds(low, high);
+  if constexpr (Size == 4) {
+    columns[0] = from_left(splat(fine[2 * x - 1]), columns[2]);
+    columns[3] = from_right(columns[1], splat(fine[2 * x + 2 * kLanes]));
+  }
+}
+
+}  // namespace cassi::fused

@@ -1,0 +1,108 @@
+#include "cpu/fused/product.h"
+
+namespace cassi::fused {
+namespace {
+
+constexpr int kTileVectors = kRegisters == 32 ? 4 : 3;
+constexpr int kWideTileVectors = kRegisters / 4;  // for groups with too few outputs to fill a tile
+
+template <int Outputs, int Vectors, int Columns>
+CASSI_INLINE void tile(const Product& p, int group, int first, Index x) {
+  Vec sums[Outputs][Vectors];
+  const Index output = Index{group} * p.outputs + first;
+  CASSI_UNROLL
+  for (int m = 0; m < Outputs; ++m) {
+    const Vec start = p.bias.data ? splat(p.bias.data[(output + m) * p.bias.output]) : Vec{};
+    CASSI_UNROLL
+    for (int n = 0; n < Vectors; ++n) sums[m][n] = start;
+  }
+
+  const Strided w = p.weight;
+  const Index pitch = p.in_pitch;
+  for (int r = 0; r < p.rows; ++r) {
+    const float* in = p.in[r] + Index{group} * p.inputs * pitch + x - Columns / 2;
+    const float* weights = w.data + group * p.weight_group + first * w.output + r * w.row;
+    for (int k = p.inputs; k > 0; --k, in += pitch, weights += w.input) {
+      const float* tap = weights;
+#pragma GCC unroll 1
+      for (int j = 0; j < Columns; ++j, tap += w.column) {
+        Vec pixels[Vectors];
+        CASSI_UNROLL
+        for (int n = 0; n < Vectors; ++n) pixels[n] = load(in + j + n * kLanes);
+        CASSI_UNROLL
+        for (int m = 0; m < Outputs; ++m) {
+          const Vec weight = splat(tap[m * w.output]);
+          CASSI_UNROLL
+          for (int n = 0; n < Vectors; ++n) sums[m][n] += weight * pixels[n];
+        }
+      }
+    }
+  }
+
+  // Added last, so that a long running sum does not swallow the small terms one by one.
+  const Row addend = p.addend, out = p.out;
+  if (addend.data) {
+    CASSI_UNROLL
+    for (int m = 0; m < Outputs; ++m) {
+      CASSI_UNROLL
+      for (int n = 0; n < Vectors; ++n) sums[m][n] += load(addend[output + m] + x + n * kLanes);
+    }
+  }
+  CASSI_UNROLL
+  for (int m = 0; m < Outputs; ++m) {
+    CASSI_UNROLL
+    for (int n = 0; n < Vectors; ++n) store(out[output + m] + x + n * kLanes, sums[m][n]);
+  }
+}
+
+// All outputs for a few vectors of pixels, whose inputs stay in the first-level cache meanwhile.
+template <int Vectors, int Columns>
+__attribute__((noinline)) void panel(const Product p, Index x) {
+  constexpr int kTall = std::min(8, (kRegisters - Vectors - 1) / Vectors);
+  for (int group = 0; group < p.groups; ++group) {
+    int m = 0;
+    if constexpr (kTall > 4)
+      for (; m + kTall <= p.outputs; m += kTall) tile<kTall, Vectors, Columns>(p, group, m, x);
+    if constexpr (kTall >= 4)
+      for (; m + 4 <= p.outputs; m += 4) tile<4, Vectors, Columns>(p, group, m, x);
+    for (; m + 2 <= p.outputs; m += 2) tile<2, Vectors, Columns>(p, group, m, x);
+    if (m < p.outputs) tile<1, Vectors, Columns>(p, group, m, x);
+  }
+}
+
+}  // namespace
+
+void multiply_matrices(const Product& p) {
+  with_window(p.columns, [&](auto columns) {
+    Index done = 0;
+    if (p.outputs < 4)
+      for (; done + kWideTileVectors <= p.vectors; done += kWideTileVectors)
+        panel<kWideTileVectors, columns>(p, done * kLanes);
+    // Panels of nearly equal width, since a narrow last one would run at half the rate.
+    for (Index panels = (p.vectors - done + kTileVectors - 1) / kTileVectors; panels > 0; --panels) {
+      const int width = static_cast<int>((p.vectors - done + panels - 1) / panels);
+      with_constant<kTileVectors>(width, [&](auto vectors) { panel<vectors, decltype(columns)::value>(p, done * kLanes); });
+      done += width;
+    }
+  });
+}
+
+double multiply_adds(int64_t rounds, int threads) {
+  constexpr int kChains = 12;
+#pragma omp parallel num_threads(threads)
+  {
+    volatile float opaque = 0.5f;
+    const Vec factor = splat(opaque);
+    Vec chains[kChains];
+    for (int i = 0; i < kChains; ++i) chains[i] = splat(opaque + i);
+    for (int64_t round = 0; round < rounds; ++round) {
+      CASSI_UNROLL
+      for (Vec& chain : chains) chain = chain * factor + factor;
+    }
+    CASSI_UNROLL
+    for (const Vec& chain : chains) opaque = sum(chain);
+  }
+  return static_cast<double>(rounds) * threads * kChains * kLanes;
+}
+
+}  // namespace cassi::fused

@@ -1,0 +1,22 @@
+// The matrix product behind every dense step: register tiles of outputs × vectors, with the weights read in place.
+#pragma once
+
+#include "cpu/fused/work.h"
+
+namespace cassi::fused {
+
+// For each group: out[m][x] = Σ weight[m, k, r, j] · in[r][k][x + j − columns / 2] + bias[m] + addend[m][x].
+struct Product {
+  int groups = 1, outputs, inputs;  // per group
+  int rows = 1, columns = 1;
+  Index vectors;
+  const float* in[3];
+  Index in_pitch;
+  Strided weight, bias;
+  Index weight_group = 0;
+  Row out, addend;  // the addend may be the output
+};
+
+void multiply_matrices(const Product& product);
+
+}  // namespace cassi::fused

@@ -1,0 +1,271 @@
+// Runs a plan. Each thread streams its rows of a column tile through rings that stay in its second-level cache.
+// The split depends only on the sizes and the thread count, so results repeat bit for bit.
+#include <chrono>
+#include <climits>
+#include <string_view>
+#include <unordered_map>
+
+#include "cpu/fused/memory.h"
+#include "cpu/fused/operands.h"
+
+namespace cassi::fused {
+namespace {
+
+constexpr int kMostLevels = 5;
+constexpr Index kCacheFloats = 200'000;       // what a thread's rings should fit in
+constexpr Index kLeastFloatsPerThread = 50'000;  // less work is not worth waking a thread for
+
+RowStep* row_step(const std::string& kind) {
+#define CASSI_STEP(name) {#name, &name}
+  static const std::unordered_map<std::string_view, RowStep*> steps = {
+      {"load", &load_row},      {"store", &store_row},          {"zeros", &fill},
+      {"spread", &fill},        CASSI_STEP(copy),               CASSI_STEP(add),
+      CASSI_STEP(multiply),     CASSI_STEP(times),              CASSI_STEP(channel_dot),
+      CASSI_STEP(scale_border), CASSI_STEP(convolve),           CASSI_STEP(shrink),
+      CASSI_STEP(grow),         CASSI_STEP(unshuffle),          CASSI_STEP(shuffle),
+      CASSI_STEP(gelu),         CASSI_STEP(gelu_backward),      CASSI_STEP(gated_gelu),
+      CASSI_STEP(sigmoid),      CASSI_STEP(sigmoid_backward),   CASSI_STEP(gated_gelu_backward),
+      CASSI_STEP(hard_sigmoid), CASSI_STEP(normalize),          CASSI_STEP(hard_sigmoid_backward),
+      CASSI_STEP(softmax),      CASSI_STEP(normalize_backward), CASSI_STEP(softmax_backward),
+      CASSI_STEP(pixel_sum),    CASSI_STEP(correlate),          CASSI_STEP(correlate_strided)};
+#undef CASSI_STEP
+  return steps.at(kind);
+}
+
+// A step with its tensors.
+struct Bound {
+  const Step* step;
+  RowStep* function;
+  Batched weight, bias, image;
+  Index sums = 0, sums_size = 0;  // a reduction's place among the running sums
+};
+
+// A rectangle of one sample, at the finest level.
+struct Task {
+  Index sample;
+  int top, bottom, left, right;
+};
+
+struct Scheduled {
+  Work work;
+  int first_tick, last_tick;
+};
+
+class Call {
+ public:
+  Call(const Plan& plan, const Tensors& tensors, Extent extent, int threads)
+      : plan_(plan), extent_(extent), unit_(1 << (plan.levels - 1)) {
+    require(plan.levels <= kMostLevels && threads > 0, "expected at most 5 levels and at least one thread");
+    require(extent.batch > 0 && extent.height > 0 && extent.width > 0, "expected a non-empty image");
+    require(std::max(extent.height, extent.width) < INT_MAX / 2, "expected fewer than 2^30 rows and columns");
+    require(extent.height % unit_ == 0 && extent.width % unit_ == 0, "expected sizes that can be halved");
+    bind(tensors);
+    choose_tiles();
+    strips_ = extent.batch * tiles_ * (extent.height / unit_);
+    Index floats = 0;
+    for (const Step& step : plan.steps) floats += step.out.channels * (extent.height * extent.width >> 2 * step.level);
+    threads_ = std::min({Index{threads}, strips_, 1 + floats * extent.batch / kLeastFloatsPerThread});
+    lay_out_memory();
+  }
+
+  void run(double* seconds) {
+    memory_ = workspace(threads_ * thread_size_ + sums_size_);
+    std::vector<Scheduled> schedules(threads_ * steps_.size());
+#pragma omp parallel num_threads(threads_) if (threads_ > 1)
+    {
+#pragma omp for schedule(static, 1)
+      for (int thread = 0; thread < threads_; ++thread)
+        run_share(thread, &schedules[thread * steps_.size()], thread ? nullptr : seconds);
+      if (sums_size_) {
+#pragma omp for schedule(static, 1) nowait
+        for (size_t i = 0; i < steps_.size(); ++i)
+          if (steps_[i].sums_size) finish(steps_[i]);
+      }
+    }
+  }
+
+ private:
+  void bind(const Tensors& tensors) {
+    for (const Step& step : plan_.steps) {
+      const bool is_result = step.out.channels == 0;
+      Bound& bound = steps_.emplace_back(Bound{&step, row_step(step.kind), weight_operand(tensors, step.weight, extent_),
+                                               weight_operand(tensors, step.bias, extent_),
+                                               image_operand(tensors, step.image, is_result ? step.in[0] : step.out, extent_)});
+      if (is_result) require_contiguous(checked(tensors, std::max(step.image, step.weight.tensor)));
+      if (is_result && step.image >= 0)
+        prefer_huge_pages(bound.image.first.data, extent_.batch * bound.image.batch_stride * sizeof(float));
+      if (is_result && step.image < 0) bound.sums_size = sums_size(step);
+      const Ring& ring = step.out;
+      Index& rows = ring_rows_[ring.level];
+      rows = std::max(rows, ring.offset + Index{ring.depth - 1} * ring.slot + ring.channels);
+    }
+  }
+
+  int halo() const { return (plan_.halo + unit_ - 1) / unit_ * unit_; }
+
+  // Tiles are placed so that, with their halos, all but the last are `window_` wide.
+  int tile_edge(Index tile) const {
+    return tile == 0 ? 0 : tile == tiles_ ? extent_.width : tile * (window_ - 2 * halo()) + halo();
+  }
+
+  // Narrow tiles repeat their halos and fill vectors badly; wide ones leave the cache.
+  void choose_tiles() {
+    const auto floats = [&](Index width) {
+      Index total = 0;
+      for (int level = 0; level < plan_.levels; ++level) total += ring_rows_[level] * whole_vectors(width >> level);
+      return total;
+    };
+    const auto cost = [&](Index width) {
+      const double size = floats(width), spilled = std::max(0.0, 1 - kCacheFloats / size);
+      return (size + floats(2 * kLanes) / 2.0) * (1 + 0.8 * spilled);
+    };
+    tiles_ = 1, window_ = extent_.width;
+    double least = extent_.width <= 2048 ? cost(extent_.width) : 1e300;
+    for (Index window = std::max(64, 4 * halo()); window < std::min<Index>(extent_.width, 2048); window += 16) {
+      const Index stride = window - 2 * halo(), full = (extent_.width - window + stride - 1) / stride;
+      const double total = full * cost(window) + cost(extent_.width - full * stride);
+      if (total < least) least = total, tiles_ = full + 1, window_ = window;
+    }
+  }
+
+  // An odd number of vectors spreads the channels over the cache's sets; the spare one holds the padding.
+  static Index pitch_for(Index width) { return ((vectors_in(width) + 1) | 1) * kLanes; }
+
+  void lay_out_memory() {
+    thread_size_ = pitch_for(window_) + 5 * kLanes;  // the row of zeros
+    for (int level = 0; level < plan_.levels; ++level) {
+      level_start_[level] = thread_size_ + kLanes;
+      thread_size_ += ring_rows_[level] * pitch_for(window_ >> level) + 5 * kLanes;  // strided steps read past the end
+    }
+    scratch_start_ = thread_size_;
+    for (Bound& bound : steps_) {
+      if (!bound.sums_size) continue;
+      thread_size_ = std::max(thread_size_, scratch_start_ + scratch_size(*bound.step, window_ >> bound.step->level));
+      bound.sums = sums_size_;
+      sums_size_ += bound.sums_size * (bound.step->per_sample ? threads_ + extent_.batch - 1 : threads_);
+    }
+  }
+
+  // Threads take consecutive runs of strips, ordered by sample, row band and tile, so thread + sample is unique.
+  Index first_strip(Index thread) const { return strips_ / threads_ * thread + std::min(thread, strips_ % threads_); }
+
+  float* sums(const Bound& bound, Index thread, Index sample) const {
+    return memory_ + threads_ * thread_size_ + bound.sums +
+           (bound.step->per_sample ? thread + sample : thread) * bound.sums_size;
+  }
+
+  Index strips_per_sample() const { return strips_ / extent_.batch; }
+
+  void run_share(int thread, Scheduled* schedule, double* seconds) const {
+    std::fill_n(memory_ + thread * thread_size_, level_start_[0], 0.f);
+    const Index begin = first_strip(thread), end = first_strip(thread + 1), each = strips_per_sample();
+    for (Index sample = begin / each; sample * each < end; ++sample) {
+      for (const Bound& bound : steps_)
+        if (bound.step->per_sample || sample == begin / each) std::fill_n(sums(bound, thread, sample), bound.sums_size, 0.f);
+      for (Index tile = 0; tile < tiles_; ++tile) {
+        const auto row = [&](Index strip) -> int {
+          return (std::clamp<Index>(strip - sample * each, 0, each) + tiles_ - 1 - tile) / tiles_ * unit_;
+        };
+        const Task task{sample, row(begin), row(end), tile_edge(tile), tile_edge(tile + 1)};
+        if (task.top < task.bottom) run_task(task, thread, schedule, seconds);
+      }
+    }
+  }
+
+  Scheduled prepare(const Bound& bound, const Task& task, int thread) const {
+    float* const memory = memory_ + thread * thread_size_;
+    const int left = std::max(0, task.left - halo()), right = std::min<Index>(extent_.width, task.right + halo());
+    const auto rows = [&](const Ring& ring) {
+      const int width = (right - left) >> ring.level, height = ring.channels ? extent_.height >> ring.level : 0;
+      const Index pitch = pitch_for(width);
+      float* const base = memory + level_start_[ring.level] + ring.offset * pitch;
+      return Rows{base, memory + kLanes, pitch, ring.slot * pitch, ring.depth, height, width, ring.channels};
+    };
+    const Step& step = *bound.step;
+    const int level = step.level;
+    Work work;
+    work.step = &step;
+    work.out = rows(step.out);
+    work.a = rows(step.in.size() > 0 ? step.in[0] : Ring{});
+    work.b = rows(step.in.size() > 1 ? step.in[1] : Ring{});
+    work.weight = bound.weight.sample(task.sample);
+    work.bias = bound.bias.sample(task.sample);
+    work.image = bound.image.sample(task.sample);
+    work.image.data += (left >> level) * work.image.column;
+    work.owned_begin = (task.left - left) >> level;
+    work.owned_end = (task.right - left) >> level;
+    work.at_left = left == 0;
+    work.at_right = right == extent_.width;
+    work.pixels = pixels(level);
+    work.sums = sums(bound, thread, task.sample);
+    work.scratch = memory + scratch_start_;
+    const int top = std::max(0, task.top - step.margin), bottom = std::min<Index>(extent_.height, task.bottom + step.margin);
+    return {work, top + step.lag, bottom - (1 << level) + step.lag};
+  }
+
+  float pixels(int level) const { return (extent_.height >> level) * (extent_.width >> level); }
+
+  void run_task(const Task& task, int thread, Scheduled* schedule, double* seconds) const {
+    using Clock = std::chrono::steady_clock;
+    int first = INT_MAX, last = INT_MIN;
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      schedule[i] = prepare(steps_[i], task, thread);
+      first = std::min(first, schedule[i].first_tick), last = std::max(last, schedule[i].last_tick);
+    }
+    for (int tick = first; tick <= last; ++tick)
+      for (size_t i = 0; i < steps_.size(); ++i) {
+        const auto& [work, first_tick, last_tick] = schedule[i];
+        const Step& step = *work.step;
+        if (tick < first_tick || tick > last_tick || (tick - step.lag) & ((1 << step.level) - 1)) continue;
+        const int y = (tick - step.lag) >> step.level;
+        const auto start = seconds ? Clock::now() : Clock::time_point{};
+        steps_[i].function(work, y);
+        if (step.padded) pad(work.out, y);
+        if (seconds) seconds[i] += std::chrono::duration<double>(Clock::now() - start).count();
+      }
+  }
+
+  static void pad(const Rows& rows, int y) {
+    const Row row = rows.at(y);
+    const Index width = rows.width, end = whole_vectors(width);
+    const IntVec inside = lane_numbers() < static_cast<int32_t>(width - end + kLanes);
+    for (int c = 0, channels = rows.channels; c < channels; ++c) {
+      float* const channel = row[c];
+      if (width < end) store(channel + end - kLanes, (Vec)((IntVec)load(channel + end - kLanes) & inside));
+      store(channel - kLanes, Vec{});
+      store(channel + end, Vec{});
+    }
+  }
+
+  void finish(const Bound& bound) const {
+    const Step& step = *bound.step;
+    const Index samples = step.per_sample ? extent_.batch : 1, each = strips_ / samples;
+    Index thread = 0;
+    for (Index sample = 0; sample < samples; ++sample) {
+      while (first_strip(thread + 1) <= sample * each) ++thread;
+      float* const total = sums(bound, thread, sample);
+      for (Index other = thread + 1; first_strip(other) < (sample + 1) * each; ++other) {
+        const float* const part = sums(bound, other, sample);
+        for (Index i = 0; i < bound.sums_size; i += kLanes) store(total + i, load(total + i) + load(part + i));
+      }
+      write_sums(step, total, step.mean ? 1 / pixels(step.level) : 1, bound.weight.sample(sample).data);
+    }
+  }
+
+  const Plan& plan_;
+  const Extent extent_;
+  const int unit_;  // finest pixels along one of the coarsest
+  std::vector<Bound> steps_;
+  Index ring_rows_[kMostLevels] = {}, level_start_[kMostLevels] = {};
+  Index tiles_, window_, strips_, threads_;  // a strip is `unit_` rows of one tile
+  Index thread_size_, scratch_start_, sums_size_ = 0;
+  float* memory_ = nullptr;
+};
+
+}  // namespace
+
+void run(const Plan& plan, const Tensors& tensors, Extent extent, int threads, double* seconds) {
+  Call(plan, tensors, extent, threads).run(seconds);
+}
+
+}  // namespace cassi::fused
