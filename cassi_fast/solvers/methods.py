@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,8 +15,9 @@ from .solver import Method, Problem, State
 
 # Four of Chambolle's steps of size 1/4: what scikit-image does in the "5 iterations" that GAP-TV is usually run with.
 CHAMBOLLE = (0.25,) * 4
-# Growing steps smooth as far as about twice as many of Chambolle's.
-GROWING = tuple(np.geomspace(0.1, 0.8, 6).tolist())
+# Two cycles of fast explicit diffusion (Grewenig, Weickert and Bruhn, 2010) smooth as far as eight of those steps.
+# An even number of cycles flips the sign of no frequency, which momentum would turn into oscillation.
+DIFFUSION_CYCLES = (0.132, 0.205, 0.664) * 2
 
 
 def data_step(problem: Problem, v: Tensor, carried: Tensor, bound: Tensor | None = None, gain: float = 1) -> Tensor:
@@ -131,7 +131,7 @@ class SpectralTV(Method):
         analysis, synthesis = _cosine_transforms(len(x), self.SHRINKAGE, x.device)
         cube = data_step(problem, ahead, carried, self.PULL * weights[0] * problem.inverse.sqrt(), self.GAIN)
         torch.mm(analysis, cube.flatten(1), out=spare.flatten(1))
-        total_variation.denoise(spare, weights, GROWING, out=cube)
+        total_variation.denoise(spare, weights, DIFFUSION_CYCLES, out=cube)
         torch.mm(synthesis, cube.flatten(1), out=spare.flatten(1)).clamp_min_(0)
         return spare, torch.lerp(x, spare, 1 + self.MOMENTUM, out=ahead), x, carried
 
