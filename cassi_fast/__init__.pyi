@@ -15,3 +15,9 @@ from .physics.shearing import shear as shear
 from .physics.shearing import unshear as unshear
 from .reconstruction import Reconstructor as Reconstructor
 from .reconstruction import reconstruct as reconstruct
+from .workflows.batch import BatchError as BatchError
+from .workflows.converting import convert as convert
+from .workflows.demonstrating import demo as demo
+from .workflows.evaluating import evaluate as evaluate
+from .workflows.reconstructing import reconstruct_files as reconstruct_files
+from .workflows.simulating import simulate as simulate

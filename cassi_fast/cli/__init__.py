@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import typer
 
-from . import info, train
+from . import commands, info, train
 from .console import report_error
 
 app = typer.Typer(
@@ -13,7 +13,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.callback()(lambda: None)
+for command in (commands.demo, commands.reconstruct, commands.simulate, commands.evaluate, commands.convert):
+    app.command()(command)
 app.command()(train.train)
 app.command()(info.info)
 

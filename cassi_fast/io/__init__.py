@@ -2,7 +2,8 @@
 
 from .atomic import atomic_write
 from .cube import BENCHMARK_WAVELENGTHS, Cube
-from .reading import find_cubes, read_cube, read_frame, read_mask
+from .finding import find_cubes, find_frames
+from .reading import read_cube, read_frame, read_mask, read_numbers
 from .writing import write_cube, write_frame
 
 __all__ = [
@@ -10,9 +11,11 @@ __all__ = [
     "Cube",
     "atomic_write",
     "find_cubes",
+    "find_frames",
     "read_cube",
     "read_frame",
     "read_mask",
+    "read_numbers",
     "write_cube",
     "write_frame",
 ]

@@ -12,6 +12,7 @@ BENCHMARK_WAVELENGTHS = (
 )  # fmt: skip
 # Highlights and overshoot take cubes "in [0, 1]" somewhat past 1; counts go far beyond.
 UNIT_RANGE_LIMIT = 2.0
+FULL_SCALES = {"uint8": 255.0, "uint16": 65535.0}
 
 Crop = tuple[slice, slice]
 
@@ -40,6 +41,11 @@ class Cube:
             raise ValueError(f"expected a cube (L, H, W), got shape {self.data.shape}")
         if self.wavelengths is not None and len(self.wavelengths) != len(self.data):
             raise ValueError(f"expected {len(self.data)} wavelengths, one per band, got {len(self.wavelengths)}")
+
+    @property
+    def type_shows_scale(self) -> bool:
+        """Whether the values mean the same in a file that records nothing but their type."""
+        return self.full_scale in (None, FULL_SCALES.get(self.data.dtype.name))
 
     def scaled(self, peak: float | None = None) -> "Cube":
         """The cube in float32, divided by ``peak`` or else by its full scale, if it has one."""

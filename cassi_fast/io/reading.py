@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from . import envi, images, variables
-from .cube import UNIT_RANGE_LIMIT, Cube
+from .cube import FULL_SCALES, UNIT_RANGE_LIMIT, Cube
 from .stored import Contents, Stored, describe
 
 Source = str | os.PathLike[str]
@@ -23,10 +23,10 @@ OPENERS: dict[str, Callable[[Path], Contents]] = {
     ".hdr": envi.open_envi,
 }
 CUBE_NAMES = ("img", "img_expand", "truth", "cube")
+ESTIMATE_NAMES = ("pred", "recon", "res", "img", "cube")
 MASK_NAMES = ("mask", "mask_3d_shift")
 FRAME_NAMES = ("meas", "meas_real", "y")
 WAVELENGTH_NAMES = ("wavelengths", "wavelength", "lambda", "bands", "wl")
-FULL_SCALES = {"uint8": 255.0, "uint16": 65535.0}
 
 
 def split_source(source: Source) -> tuple[Path, str | None]:
@@ -87,7 +87,7 @@ def _choose(contents: Contents, variable: str | None, names: Sequence[str], rank
     if len(fitting) > 1:
         raise ValueError(f"found {listing}; name the one you mean, as in FILE:{fitting[0]}")
     # A mask is never taken for a frame, nor a frame for a mask.
-    if not fitting or (_last_part(fitting[0]) in MASK_NAMES + FRAME_NAMES and names):
+    if not fitting or _last_part(fitting[0]) in (FRAME_NAMES if names == MASK_NAMES else MASK_NAMES):
         raise ValueError(f"expected {what}, found {listing}")
     return fitting[0]
 
@@ -130,14 +130,15 @@ def read_cube(
     wavelengths: Sequence[float] | None = None,
     band_axis: int | None = None,
     bands: int | None = None,
+    names: Sequence[str] = CUBE_NAMES,
 ) -> Cube:
     """The cube in a file or a folder of bands, with its stored values and type; see ``Cube.normalised``.
 
     ``wavelengths`` replace the file's own. ``band_axis`` says where the file keeps its bands if its shape leaves that
-    open, and so does knowing the number of ``bands``.
+    open, and so does knowing the number of ``bands``. Variables with one of the ``names`` are preferred.
     """
     with opened(source) as (contents, variable):
-        name = _choose(contents, variable, CUBE_NAMES, [3], "a cube")
+        name = _choose(contents, variable, names, [3], "a cube")
         known = stored_wavelengths(contents) if wavelengths is None else tuple(map(float, wavelengths))
         data = _bands_first(contents[name], band_axis, len(known) if known else bands)
         check_finite(data)
@@ -170,24 +171,22 @@ def read_frame(source: Source, *, names: Sequence[str] = FRAME_NAMES, finite: bo
         return frame
 
 
-def find_cubes(source: Source) -> list[Path]:
-    """The cubes that a path stands for, in natural order: itself, or a folder's cube files and folders of bands."""
-    path = Path(source)
-    if not path.is_dir():
-        return [path]
-    entries = images.visible(path)
-    files = [entry for entry in entries if entry.suffix.lower() in OPENERS and entry.is_file()]
-    cubes = [file for file in files if file.suffix.lower() not in images.PICTURE_SUFFIXES and not _is_one_band(file)]
-    folders = [entry for entry in entries if entry.is_dir() and images.band_files(entry)]
-    if not cubes and len(folders) <= 1 and images.band_files(path):
-        return [path]
-    if not cubes + folders:
-        raise ValueError(f"{path}: expected cubes or band images in the folder, found none")
-    return sorted(cubes + folders, key=images.natural_order)
-
-
-def _is_one_band(file: Path) -> bool:
-    if file.suffix.lower() not in images.TIFF_SUFFIXES:
-        return False
-    with opened(file) as (contents, _):
-        return contents["image"].rank == 2
+def read_numbers(source: Source) -> tuple[float, ...]:
+    """A list of numbers, such as wavelengths: a vector in any format above, or a text file's one row or column."""
+    path, _ = split_source(source)
+    if path.suffix.lower() in OPENERS or not path.is_file():
+        with opened(source) as (contents, variable):
+            name = _choose(contents, variable, WAVELENGTH_NAMES, [1], "a list of numbers")
+            return tuple(contents[name].load().ravel().astype(float).tolist())
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    rows = [row for line in text.splitlines() if (row := re.findall(r"[^\s,;\"\[\]]+", line.partition("#")[0]))]
+    if len(rows) > 1 and not any(cell[-1].isdigit() and cell.lstrip("+-.")[:1].isdigit() for cell in rows[0]):
+        rows = rows[1:]  # a heading
+    try:
+        if not rows or (len(rows) > 1 and max(map(len, rows)) > 1):
+            raise ValueError(f"got {len(rows)} rows of up to {max(map(len, rows), default=0)}")
+        return tuple(float(cell) for row in rows for cell in row)
+    except ValueError as error:
+        raise ValueError(
+            f"{path}: expected one row or column of numbers, with decimal points, in UTF-8; {error}"
+        ) from None

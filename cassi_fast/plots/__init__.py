@@ -1,5 +1,6 @@
 """Pictures of cubes."""
 
-from .rendering import is_true_colour, srgb
+import lazy_loader
 
-__all__ = ["is_true_colour", "srgb"]
+# Only sheets need matplotlib, which is slow to import.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -84,3 +84,11 @@ def srgb(cube: Any, wavelengths: Sequence[float] | None = None, *, peak: float |
     """
     linear = linear_srgb(cube, wavelengths)
     return encode(linear / (peak or highlight(linear.max(-1))))
+
+
+def shrunk(image: np.ndarray, pixels: int) -> np.ndarray:
+    """Block means that leave at least ``pixels`` along the longer side."""
+    block = max(1, min(max(image.shape[:2]) // pixels, *image.shape[:2]))
+    rows, columns = (size // block for size in image.shape[:2])
+    summed = image[: rows * block, : columns * block].reshape(rows, block, columns * block, *image.shape[2:]).sum(1)
+    return summed.reshape(rows, columns, block, *image.shape[2:]).sum(2) / block**2

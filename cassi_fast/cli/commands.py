@@ -1,0 +1,156 @@
+"""The commands that go from files to files. Each passes its options to the Python function of the same purpose."""
+
+from typing import Annotated, Any, Literal
+
+import rich
+import typer
+
+import cassi_fast
+
+from . import options as o
+from .console import logging_to_terminal
+
+
+def demo(
+    out: Annotated[str, o.option(o.OUTPUT, "The picture.", "FILE")] = "cassi-fast-demo.png",
+    size: Annotated[int, o.option(o.CUBES, "The scene's height and width.")] = 256,
+    method: o.Method = None,
+    device: o.Device = None,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Make a scene, measure it, reconstruct it and draw the result. Needs no files."""
+    with logging_to_terminal():
+        cassi_fast.demo(**locals())
+
+
+def reconstruct(
+    measurements: Annotated[list[str], typer.Argument(metavar="MEASUREMENT...", help="Frames, or folders of them.")],
+    mask: Annotated[str, o.MASK],
+    out: o.Out,
+    format: o.Format = "mat",
+    method: o.Method = None,
+    weights: o.Weights = None,
+    stages: o.Stages = None,
+    iterations: Annotated[int | None, o.option(o.METHOD, "The most iterations of a training-free method.")] = None,
+    weight: Annotated[
+        float | None,
+        typer.Option("--tv-weight", help="How strongly a training-free method smooths.", rich_help_panel=o.METHOD),
+    ] = None,
+    device: o.Device = None,
+    precision: o.Precision = None,
+    bands: o.Bands = None,
+    step: o.Step = None,
+    offsets: o.Offsets = None,
+    axis: o.Axis = None,
+    mask_crop: o.MaskCrop = None,
+    wavelengths: o.Wavelengths = None,
+    band_axis: o.BandAxis = None,
+    dark: o.Dark = None,
+    bad_pixels: o.BadPixels = None,
+    crop: o.FrameCrop = None,
+    picture: Annotated[bool, o.option(o.OUTPUT, "Draw a PNG sheet beside each cube.")] = True,
+    points: o.Points = None,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Recover the cube behind each measurement. FILE:NAME picks a variable in any file."""
+    with logging_to_terminal():
+        cassi_fast.reconstruct_files(**locals())
+
+
+def simulate(
+    cubes: o.Cubes,
+    mask: Annotated[str, o.MASK],
+    out: o.Out,
+    format: o.Format = "mat",
+    step: o.Step = None,
+    offsets: o.Offsets = None,
+    axis: o.Axis = None,
+    mask_crop: o.MaskCrop = None,
+    wavelengths: o.Wavelengths = None,
+    resample: o.Resample = None,
+    crop: o.CubeCrop = None,
+    peak: o.Peak = None,
+    band_axis: o.BandAxis = None,
+    photons: Annotated[float | None, o.option("Noise", "Shot noise: the count at the brightest pixel.")] = None,
+    read_noise: Annotated[float, o.option("Noise", "Gaussian noise, as a share of the brightest pixel.")] = 0.0,
+    bits: Annotated[int | None, o.option("Noise", "Quantise to this many bits.")] = None,
+    seed: Annotated[int, o.option("Noise", "The seed of the noise.")] = 0,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Make the frame that a camera would record of each cube."""
+    with logging_to_terminal():
+        cassi_fast.simulate(**locals())
+
+
+def evaluate(
+    cubes: o.Cubes,
+    truth: Annotated[str | None, o.option("Scores", "The true cube, or a folder with the same names.", "PATH")] = None,
+    measurement: Annotated[
+        str | None, o.option("Scores", "The frame, or a folder with the same names, for the residual.", "PATH")
+    ] = None,
+    variant: Annotated[
+        Literal["standard", "benchmark"] | None,
+        o.option("Scores", "benchmark: PSNR and SSIM as in the field's papers."),
+    ] = None,
+    iqa: Annotated[bool, typer.Option("--iqa", help="Add NIQE and MUSIQ (pyiqa).", rich_help_panel="Scores")] = False,
+    mask: Annotated[str | None, o.MASK] = None,
+    step: o.Step = None,
+    offsets: o.Offsets = None,
+    axis: o.Axis = None,
+    mask_crop: o.MaskCrop = None,
+    method: o.Method = None,
+    weights: o.Weights = None,
+    stages: o.Stages = None,
+    device: o.Device = None,
+    precision: o.Precision = None,
+    wavelengths: o.Wavelengths = None,
+    resample: o.Resample = None,
+    crop: o.CubeCrop = None,
+    peak: o.Peak = None,
+    band_axis: o.BandAxis = None,
+    dark: o.Dark = None,
+    bad_pixels: o.BadPixels = None,
+    frame_crop: o.FrameCrop = None,
+    format: Annotated[Literal["table", "csv", "json"], o.option(o.OUTPUT, "How to print the scores.")] = "table",
+    out: Annotated[str | None, o.option(o.OUTPUT, "Also write the scores to a .csv or .json file.", "FILE")] = None,
+    pictures: Annotated[str | None, o.option(o.OUTPUT, "Draw a sheet of each scene here.", "FOLDER")] = None,
+    points: o.Points = None,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Score reconstructions against --truth or their --measurement.
+
+    With only --mask, or on a TSA_simu_data folder, the cubes are scenes: each is measured, reconstructed and scored.
+    """
+    arguments = {name: value for name, value in locals().items() if name != "format"}
+    with logging_to_terminal(stderr=format != "table"):
+        try:
+            _print_scores(cassi_fast.evaluate(**arguments), format)
+        except cassi_fast.BatchError as error:
+            for scores in error.results:
+                _print_scores(scores, format)
+            raise
+
+
+def _print_scores(scores: Any, format: str) -> None:
+    if format == "table":
+        rich.print(scores.table())
+    else:
+        print(scores.csv() if format == "csv" else scores.json(), end="")
+
+
+def convert(
+    cubes: o.Cubes,
+    out: Annotated[str, o.option(o.OUTPUT, "A file (.mat, .npy, .npz, .tif, .hdr, .png), or a folder.", "PATH")],
+    format: Annotated[
+        Literal["mat", "npy", "npz", "tif", "envi", "png"], o.option(o.OUTPUT, "The format of files in a folder.")
+    ] = "mat",
+    wavelengths: o.Wavelengths = None,
+    resample: o.Resample = None,
+    crop: o.CubeCrop = None,
+    peak: o.Peak = None,
+    band_axis: o.BandAxis = None,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Write cubes in another format, cropped or resampled, or as sRGB pictures."""
+    with logging_to_terminal():
+        cassi_fast.convert(**locals())

@@ -1,0 +1,91 @@
+"""Options that several commands share, and how their text is read."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+CAMERA, METHOD, RAW, CUBES, OUTPUT = "Camera", "Method", "Raw frames", "Cubes", "Output"
+
+
+def numbers(text: str) -> tuple[float, ...]:
+    """``1,2.5,4``, ``FIRST:LAST:STEP``, ``benchmark``, or a file that holds such a list."""
+    from cassi_fast.io import BENCHMARK_WAVELENGTHS, read_numbers
+
+    if text == "benchmark":
+        return BENCHMARK_WAVELENGTHS
+    if re.fullmatch(r"[-+\d\s.,:eE\[\]]+", text):
+        try:
+            if ":" not in text:
+                return tuple(map(float, re.split(r"[,\s]+", text.strip("[], "))))
+            first, last, step = map(float, text.split(":"))
+            count = int((last - first) / step + 1e-9) + 1
+            if 1 <= count <= 10_000:
+                return tuple(first + index * step for index in range(count))
+        except (ValueError, ZeroDivisionError, OverflowError):
+            pass
+        raise ValueError(f"expected numbers such as 450,460,475 or FIRST:LAST:STEP, got {text!r}")
+    return read_numbers(text)
+
+
+def crop(text: str) -> tuple[slice, slice]:
+    match = re.fullmatch(r"(\d*):(\d*),(\d*):(\d*)", text.replace(" ", ""))
+    if match is None:
+        raise ValueError(f"expected a crop as TOP:BOTTOM,LEFT:RIGHT, such as 128:384,128:384, got {text!r}")
+    top, bottom, left, right = (int(end) if end else None for end in match.groups())
+    return slice(top, bottom), slice(left, right)
+
+
+def points(text: str) -> list[tuple[int, int]]:
+    if not re.fullmatch(r"\d+,\d+([; ]+\d+,\d+)*", text.strip()):
+        raise ValueError(f"expected points as 'ROW,COLUMN ROW,COLUMN', got {text!r}")
+    return [(int(row), int(column)) for row, column in re.findall(r"(\d+),(\d+)", text)]
+
+
+def option(panel: str, help: str, metavar: str | None = None, **settings: Any) -> Any:
+    return typer.Option(help=help, metavar=metavar, rich_help_panel=panel, **settings)
+
+
+def parsed(panel: str, help: str, metavar: str, parse: Any) -> Any:
+    """An option whose text goes through ``parse``. typer's own ``parser=`` would drop the error's message."""
+    return option(panel, help, metavar, callback=lambda text: None if text is None else parse(text), parser=str)
+
+
+def list_option(panel: str, help: str) -> Any:
+    return parsed(panel, f"{help} A,B,C…, FIRST:LAST:STEP or a file.", "LIST", numbers)
+
+
+def crop_option(panel: str, what: str) -> Any:
+    return parsed(panel, f"Keep these rows and columns of {what}, such as 128:384,128:384.", "ROWS,COLUMNS", crop)
+
+
+Cubes = Annotated[
+    list[str], typer.Argument(metavar="CUBE...", help="Cube files, folders of bands, or folders of these.")
+]
+MASK = option(CAMERA, "The coded aperture: 2-D, per band, or sheared.", "FILE")
+Bands = Annotated[int | None, option(CAMERA, "The number of bands.")]
+Step = Annotated[float | None, option(CAMERA, "Pixels between neighbouring bands; may be negative or fractional.")]
+Offsets = Annotated[Any, list_option(CAMERA, "Each band's shift in pixels, instead of --step:")]
+Axis = Annotated[Literal["width", "height"] | None, option(CAMERA, "The direction of the dispersion (default: width).")]
+MaskCrop = Annotated[Any, crop_option(CAMERA, "the mask")]
+Wavelengths = Annotated[Any, list_option(CUBES, "The bands' wavelengths in nm: benchmark,")]
+Resample = Annotated[Any, list_option(CUBES, "Interpolate to these wavelengths: benchmark,")]
+BandAxis = Annotated[int | None, option(CUBES, "The axis of the bands in 3-D files, where their shape leaves it open.")]
+Peak = Annotated[float | None, option(CUBES, "The value that stands for 1 (default: 255 or 65535 for 8 or 16 bits).")]
+CubeCrop = Annotated[Any, crop_option(CUBES, "the scenes")]
+Method = Annotated[
+    str | None,
+    option(METHOD, "ldm-dun, tep-net, spectral-tv, gap-tv, admm-tv or twist (default: the best that fits).", "NAME"),
+]
+Weights = Annotated[Path | None, option(METHOD, "A checkpoint, ours or a published one.", "FILE")]
+Stages = Annotated[int | None, option(METHOD, "The stages of a published checkpoint that does not record them.")]
+Device = Annotated[str | None, option(METHOD, "cpu, cuda, cuda:1… (default: a GPU if there is one).", "NAME")]
+Precision = Annotated[Literal["float32", "float16", "bfloat16"] | None, option(METHOD, "A network's precision.")]
+Dark = Annotated[str | None, option(RAW, "A dark frame to subtract.", "FILE")]
+BadPixels = Annotated[str | None, option(RAW, "An image that is non-zero at the pixels to leave out.", "FILE")]
+FrameCrop = Annotated[Any, crop_option(RAW, "the frames")]
+Out = Annotated[str, option(OUTPUT, "A file (.mat, .npy, .npz, .tif, .hdr), or a folder for many inputs.", "PATH")]
+Format = Annotated[Literal["mat", "npy", "npz", "tif", "envi"], option(OUTPUT, "The format of files in a folder.")]
+Points = Annotated[Any, parsed(OUTPUT, "Where the picture takes its spectra.", "'ROW,COLUMN …'", points)]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace existing outputs.", rich_help_panel=OUTPUT)]

@@ -1,0 +1,79 @@
+"""Many inputs through one command: where their outputs go, and carrying on past a bad one."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rich import get_console
+from rich.progress import track
+
+from cassi_fast.io.reading import Source, split_source
+from cassi_fast.io.writing import SUFFIXES, check_suffix
+
+Sources = Source | Iterable[Source]
+Result = TypeVar("Result")
+BAD_INPUT = (ValueError, OSError, MemoryError)
+log = logging.getLogger("cassi_fast.workflows")
+
+
+class BatchError(ValueError):
+    """Some of many inputs failed. ``results`` are those of the rest, and ``failures`` has each bad input's error."""
+
+    def __init__(self, results: list[Any], failures: dict[Path, Exception]) -> None:
+        names = ", ".join(source.name for source in list(failures)[:5]) + (", …" if len(failures) > 5 else "")
+        super().__init__(f"{len(failures)} of {len(results) + len(failures)} inputs failed: {names}")
+        self.results, self.failures = results, failures
+
+
+class Fatal(ValueError):
+    """A fault of the options, which would fail every input alike."""
+
+
+def listed(sources: Sources, expand: Callable[[Source], list[Path]]) -> list[Path]:
+    """One source or several, with ``expand`` finding the inputs in each."""
+    given = [sources] if isinstance(sources, str | os.PathLike) else sources
+    found = [path for source in given for path in expand(source)]
+    if not found:
+        raise ValueError("expected at least one input, got none")
+    return found
+
+
+def name_of(source: Source) -> str:
+    path, variable = split_source(source)
+    name = path.resolve().name if path.is_dir() else path.stem
+    return name if variable is None else f"{name}_{variable.replace('/', '_')}"
+
+
+def output_paths(sources: Sequence[Path], out: Source, format: str, suffixes: Sequence[str] = SUFFIXES) -> list[Path]:
+    """``out`` itself if it names a file, or else a file of this ``format`` in that folder for each source."""
+    path = Path(out)
+    if path.suffix and not path.is_dir() and not os.fspath(out).endswith(("/", os.sep)):
+        if len(sources) > 1:
+            raise ValueError(f"expected a folder as the output of {len(sources)} inputs, got {out}; see --format")
+        outputs = [path]
+    else:
+        outputs = [path / f"{name_of(source)}.{'hdr' if format == 'envi' else format}" for source in sources]
+    check_suffix(outputs[0], suffixes)
+    return outputs
+
+
+def for_each(sources: Sequence[Path], work: Callable[[int], Result]) -> list[Result]:
+    """``work`` on each source's index. Among several, a bad one is logged, and raises once the rest are done."""
+    if len(sources) == 1:
+        return [work(0)]
+    results, failures = [], {}
+    hidden = not (log.isEnabledFor(logging.INFO) and get_console().is_terminal)
+    for index in track(range(len(sources)), "", transient=True, disable=hidden):
+        try:
+            results.append(work(index))
+        except Fatal:
+            raise
+        except BAD_INPUT as error:
+            source = sources[index]
+            failures[source] = error.with_traceback(None)  # the traceback would keep the input's arrays
+            log.error("%s", error if str(split_source(source)[0]) in str(error) else f"{source}: {error}")
+    if failures:
+        raise BatchError(results, failures)
+    return results

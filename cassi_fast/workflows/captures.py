@@ -1,0 +1,72 @@
+"""Raw frames from files, made ready for a camera."""
+
+from pathlib import Path
+
+import numpy as np
+
+from cassi_fast.io import read_frame, read_mask
+from cassi_fast.io.cube import Crop, cropped
+from cassi_fast.io.geometry import Geometry, camera_for_frame, recorded_geometry
+from cassi_fast.io.reading import Source
+from cassi_fast.io.stored import describe
+from cassi_fast.physics.camera import CASSI
+
+from .batch import log
+
+
+class Captures:
+    """Reads the frames of one rig. The first that fits the mask settles the ``camera``."""
+
+    def __init__(
+        self,
+        mask: Source,
+        asked: Geometry,
+        known: Geometry | None = None,
+        *,
+        dark: Source | None = None,
+        bad_pixels: Source | None = None,
+        crop: Crop | None = None,
+        mask_crop: Crop | None = None,
+        band_axis: int | None = None,
+    ) -> None:
+        bands = asked.bands or (known.bands if known else None)
+        self._mask = cropped(read_mask(mask, band_axis=band_axis, bands=bands), mask_crop)
+        self._asked, self._known, self._crop = asked, known, crop
+        self._dark = None if dark is None else read_frame(dark, names=("dark",))
+        self._bad = None if bad_pixels is None else read_frame(bad_pixels, names=("bad_pixels",)) != 0
+        if self._bad is not None and self._bad.mean() > 0.5:
+            raise ValueError(
+                f"{bad_pixels}: expected a map that is non-zero at the bad pixels, got {self._bad.mean():.0%} non-zero"
+            )
+        self._recorded: Geometry | None = None
+        self._camera: CASSI | None = None
+
+    def read(self, source: Path) -> tuple[np.ndarray, np.ndarray | None, CASSI]:
+        """The corrected frame, the map of its valid pixels if some are bad, and the camera."""
+        raw = read_frame(source, finite=False)
+        frame, valid = cropped(raw, self._crop), None
+        if self._dark is not None:
+            frame = frame - self._fitted(self._dark, "a dark frame", raw.shape, frame.shape)
+        if self._bad is not None:
+            valid = ~self._fitted(self._bad, "a map of bad pixels", raw.shape, frame.shape)
+            frame = np.where(valid, frame, np.float32(0))
+        if count := np.count_nonzero(~np.isfinite(frame)):
+            raise ValueError(f"{source}: {count} of its pixels are NaN or inf; --bad-pixels can leave them out")
+
+        recorded = recorded_geometry(source)
+        if self._camera is None:
+            self._camera, conclusion = camera_for_frame(self._mask, frame.shape, self._asked, recorded or self._known)
+            self._recorded = recorded
+            log.info("camera: %s", conclusion)
+        elif frame.shape != self._camera.detector_shape:
+            expected = describe(self._camera.detector_shape)
+            raise ValueError(f"{source}: expected a {expected} frame like the others, got {describe(frame.shape)}")
+        elif recorded not in (None, self._recorded):
+            raise ValueError(f"{source}: it records another camera than the first frame; run it on its own")
+        return frame, valid, self._camera
+
+    def _fitted(self, image: np.ndarray, what: str, raw: tuple[int, ...], kept: tuple[int, ...]) -> np.ndarray:
+        """A calibration image of the whole sensor or of the crop, as the crop."""
+        if image.shape not in (raw, kept):
+            raise ValueError(f"expected {what} of the frame's size {describe(raw)}, got {describe(image.shape)}")
+        return cropped(image, self._crop) if image.shape == raw else image

@@ -1,0 +1,240 @@
+"""``cassi-fast evaluate``."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from cassi_fast import metrics, plots
+from cassi_fast.io import Cube, atomic_write, find_cubes, find_frames, read_cube
+from cassi_fast.io.cube import UNIT_RANGE_LIMIT, Crop
+from cassi_fast.io.geometry import Geometry
+from cassi_fast.io.reading import ESTIMATE_NAMES, Source
+from cassi_fast.io.stored import describe
+from cassi_fast.io.writing import check_outputs, check_suffix
+from cassi_fast.physics.dispersion import Axis
+from cassi_fast.plots.points import Point
+from cassi_fast.reconstruction import PRECISIONS, Reconstructor, Weights
+
+from .batch import BatchError, Sources, for_each, listed, log, name_of
+from .captures import Captures
+from .methods import Method
+from .score_table import Scores
+from .simulating import SceneCameras
+
+SCALE_MISMATCH = 3.0  # no method misjudges a scene's brightness by this factor
+
+
+@dataclass
+class _Case:
+    """A reconstruction and what there is to judge it by, in units where the truth's peak is 1."""
+
+    estimate: Cube
+    truth: np.ndarray | None = None
+    frame: np.ndarray | None = None
+    residual: float | None = None
+
+
+def evaluate(
+    cubes: Sources,
+    *,
+    truth: Source | None = None,
+    measurement: Source | None = None,
+    mask: Source | None = None,
+    peak: float | None = None,
+    variant: metrics.Variant | None = None,
+    iqa: bool = False,
+    method: str | None = None,
+    weights: Weights | None = None,
+    stages: int | None = None,
+    device: str | None = None,
+    precision: str | None = None,
+    step: float | None = None,
+    offsets: Sequence[float] | None = None,
+    axis: Axis | None = None,
+    wavelengths: Sequence[float] | None = None,
+    resample: Sequence[float] | None = None,
+    band_axis: int | None = None,
+    dark: Source | None = None,
+    bad_pixels: Source | None = None,
+    crop: Crop | None = None,
+    frame_crop: Crop | None = None,
+    mask_crop: Crop | None = None,
+    out: Source | None = None,
+    pictures: Source | None = None,
+    points: Sequence[Point] | None = None,
+    overwrite: bool = False,
+) -> Scores:
+    """Score reconstructions against their ``truth``, their ``measurement``, or with ``iqa`` on their own.
+
+    Given only a ``mask``, or a ``TSA_simu_data`` folder, the cubes are scenes instead: each is measured, reconstructed
+    with ``method`` or ``weights``, and scored. ``out`` is a ``.csv`` or ``.json`` file, and ``pictures`` a folder.
+    """
+    given = listed(cubes, lambda source: [Path(source)])
+    protocol = len(given) == 1 and (given[0] / "Truth").is_dir() and truth is None and measurement is None
+    if protocol:
+        given, mask = [given[0] / "Truth"], mask or given[0] / "mask_3d_shift.mat"
+    simulating = mask is not None and truth is None and measurement is None
+    if measurement is not None and mask is None:
+        raise ValueError("expected --mask to go with --measurement")
+    if not simulating and (method or weights is not None):
+        raise ValueError("--method and --weights reconstruct scenes: expected --mask, and no --truth or --measurement")
+    if not (simulating or truth or measurement or iqa):
+        raise ValueError("expected --truth, --measurement with --mask, --iqa, or scenes to measure through a --mask")
+    variant = variant or ("benchmark" if protocol else "standard")
+
+    sources = listed(given, find_cubes)
+    names = _unique_names(sources)
+    truths = _partners(sources, find_cubes(truth), "truth") if truth else []
+    frames = _partners(sources, find_frames(measurement), "measurement") if measurement else []
+    solve = Method(weights, stages, method=method, device=device, precision=precision)
+    sheets = [Path(pictures, f"{name}.png") for name in names] if pictures else []
+    if out is not None:
+        check_suffix(Path(out), (".csv", ".json"))
+    inputs = [*sources, *truths, *frames, mask, dark, bad_pixels, solve.weights_file]
+    check_outputs(sheets + ([Path(out)] if out else []), inputs, overwrite)
+    judges = _blind_judges(device) if iqa else {}
+    cameras = SceneCameras(mask, mask_crop, Geometry(None, step, offsets, axis), solve.geometry) if mask else None
+
+    def read_truth(source: Path, bands: int | None = None) -> Cube:
+        return read_cube(source, wavelengths=wavelengths, band_axis=band_axis, bands=bands).cropped(crop)
+
+    def simulated(index: int) -> _Case:
+        assert cameras is not None
+        scene = read_truth(sources[index], solve.geometry.bands if solve.geometry else None).normalised(peak)
+        scene = scene if resample is None else scene.resampled(resample)
+        camera = cameras(scene)
+        frame = camera(torch.from_numpy(scene.data))
+        cube = _as_published(solve(camera), frame, precision) if protocol else solve(camera)(frame)
+        return _Case(Cube(cube.numpy(), camera.wavelengths), scene.data, frame.numpy())
+
+    def stored(index: int) -> _Case:
+        own_wavelengths = resample if truths else wavelengths
+        cube = read_cube(sources[index], wavelengths=own_wavelengths, band_axis=band_axis, names=ESTIMATE_NAMES)
+        case = _compared(cube, read_truth(truths[index], len(cube.data)), peak) if truths else _Case(cube.scaled())
+        if frames and mask:
+            asked = Geometry(len(cube.data), step, offsets, axis, cube.wavelengths)
+            captures = Captures(mask, asked, dark=dark, bad_pixels=bad_pixels, crop=frame_crop, mask_crop=mask_crop)
+            case.frame, valid, camera = captures.read(frames[index])
+            case.residual = _residual(camera(torch.from_numpy(cube.scaled().data)).numpy(), case.frame, valid)
+        return case
+
+    def work(index: int) -> tuple[str, dict[str, float]]:
+        case = simulated(index) if simulating else stored(index)
+        cube, scores = case.estimate, {}
+        if case.truth is not None:
+            scores = metrics.scores(cube.data, case.truth, variant=variant, band_axis=0)
+        if case.residual is not None:
+            scores["residual"] = case.residual
+        scores |= {name: judge(cube) for name, judge in judges.items()}
+        if sheets:
+            sheet = plots.sheet(
+                cube.data, cube.wavelengths, measurement=case.frame, truth=case.truth, points=points, title=names[index]
+            )
+            plots.save(sheet, sheets[index], overwrite=overwrite)
+        return names[index], {name: float(value) for name, value in scores.items()}
+
+    def collected(results: list[tuple[str, dict[str, float]]]) -> Scores:
+        scores = Scores(dict(results), variant)
+        if out is not None:
+            with atomic_write(out, overwrite=overwrite) as file:
+                file.write_text(scores.csv() if file.suffix.lower() == ".csv" else scores.json(), encoding="utf-8")
+        return scores
+
+    try:
+        return collected(for_each(sources, work))
+    except BatchError as error:
+        error.results = [collected(error.results)] if error.results else []
+        raise
+
+
+def _unique_names(sources: Sequence[Path]) -> list[str]:
+    names = [name_of(source) for source in sources]
+    if len(set(names)) < len(names):
+        names = ["_".join(source.resolve().parts[-2:]) for source in sources]
+    if len(set(names)) < len(names):
+        raise ValueError(f"expected inputs with different names, got {max(names, key=names.count)} more than once")
+    return names
+
+
+def _partners(sources: Sequence[Path], candidates: Sequence[Path], what: str) -> list[Path]:
+    """For each source the candidate of the same name, or the only one."""
+    if len(candidates) == 1:
+        return list(candidates) * len(sources)
+    partners = []
+    for source in sources:
+        matches = [path for path in candidates if name_of(path).lower() == name_of(source).lower()]
+        if len(matches) != 1:
+            raise ValueError(
+                f"expected one {what} named {name_of(source)} in {candidates[0].parent}, got {len(matches)}"
+            )
+        partners += matches
+    return partners
+
+
+def _compared(estimate: Cube, truth: Cube, peak: float | None) -> _Case:
+    """Both cubes on the estimate's wavelengths and in the same units."""
+    if estimate.wavelengths and truth.wavelengths:
+        same_count = len(estimate.wavelengths) == len(truth.wavelengths)
+        if not (same_count and np.allclose(estimate.wavelengths, truth.wavelengths, rtol=0, atol=1)):
+            truth = truth.resampled(estimate.wavelengths)
+            log.info("resampled the truth to the reconstruction's %d wavelengths", len(estimate.data))
+    if estimate.data.shape != truth.data.shape:
+        raise ValueError(
+            f"expected a truth of {describe(estimate.data.shape)} (bands first), got {describe(truth.data.shape)}; "
+            "see --crop and --resample"
+        )
+    reference = truth.normalised(peak).data
+    # Against integer truth, a floating-point estimate may be in the same counts or already in [0, 1].
+    in_counts = estimate.full_scale is None and estimate.data.max() > UNIT_RANGE_LIMIT
+    scaled = estimate.scaled(peak or (truth.full_scale if in_counts else None)).data
+    ours, theirs = np.abs(scaled).mean(), np.abs(reference).mean()
+    if peak is None and ours and theirs and not 1 / SCALE_MISMATCH < ours / theirs < SCALE_MISMATCH:
+        raise ValueError(
+            f"the reconstruction is {ours / theirs:.3g} times as bright as the truth, so their units seem to differ; "
+            "set --peak to score them as they are"
+        )
+    return _Case(Cube(scaled, estimate.wavelengths or truth.wavelengths), reference)
+
+
+def _residual(explained: np.ndarray, frame: np.ndarray, valid: np.ndarray | None) -> float:
+    """‖Φx − y‖ / ‖y‖ over the valid pixels."""
+    error = np.linalg.norm(((explained - frame) * (1 if valid is None else valid)).astype(float))
+    size = np.linalg.norm(frame.astype(float))
+    return float(error / size) if size else float("inf") if error else 0.0
+
+
+@torch.no_grad()
+def _as_published(reconstructor: Reconstructor, frame: torch.Tensor, precision: str | None) -> torch.Tensor:
+    """The network's own output: the benchmark's protocol does not adjust the exposure of dark scenes."""
+    model, device = reconstructor.model, reconstructor.device
+    if model is None or model.config.scaling == "peak":  # type: ignore[union-attr]
+        return reconstructor(frame)
+    camera = reconstructor.camera.with_mask(reconstructor.camera.mask.to(device))
+    half = precision not in (None, "float32")
+    with torch.autocast(device.type, PRECISIONS[precision] if precision and half else None, enabled=half):
+        return model(frame[None].to(device), camera)[0].float().cpu()
+
+
+def _blind_judges(device: str | None) -> dict[str, Callable[[Cube], float]]:
+    try:
+        import pyiqa
+    except ImportError as error:
+        raise ImportError(f"--iqa needs pyiqa ({error}); install the extra with `pip install '.[iqa]'`") from error
+
+    def judge(name: str) -> Callable[[Cube], float]:
+        try:
+            model = pyiqa.create_metric(name.lower(), device=device)
+        except OSError as error:
+            raise OSError(f"pyiqa could not fetch the weights of {name} ({error})") from error
+
+        def score(cube: Cube) -> float:
+            if not plots.is_true_colour(cube.wavelengths):
+                raise ValueError("--iqa scores the sRGB rendering, which needs visible --wavelengths")
+            return float(model(torch.from_numpy(plots.srgb(cube.data, cube.wavelengths)).permute(2, 0, 1)[None] / 255))
+
+        return score
+
+    return {name: judge(name) for name in ("NIQE", "MUSIQ")}

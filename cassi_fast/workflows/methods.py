@@ -1,0 +1,42 @@
+"""The method that a command reconstructs with."""
+
+import os
+from typing import Any
+
+import torch
+
+import cassi_fast
+from cassi_fast.io.geometry import Geometry
+from cassi_fast.physics.camera import CASSI
+from cassi_fast.reconstruction import Reconstructor, Weights
+
+from .batch import Fatal, log
+
+
+class Method:
+    """Loads the weights once, before the camera is known, since they can tell its ``geometry``."""
+
+    def __init__(self, weights: Weights | None, stages: int | None, **settings: Any) -> None:
+        self.weights_file = weights if isinstance(weights, str | os.PathLike) else None
+        model: Any = cassi_fast.load(self.weights_file, stages=stages) if self.weights_file else weights
+        self.geometry = None
+        if model is not None:
+            config = model.config
+            self.geometry = Geometry(None, None, config.offsets, config.axis, config.wavelengths, "the weights")
+        self._settings = {name: value for name, value in settings.items() if value is not None}
+        self._settings |= {"weights": model, "stages": stages}
+        if self.weights_file:
+            self._settings.setdefault("device", "cuda" if torch.cuda.is_available() else "cpu")
+        self._reconstructor: Reconstructor | None = None
+
+    def __call__(self, camera: CASSI) -> Reconstructor:
+        if self._reconstructor is None or self._reconstructor.camera is not camera:
+            try:
+                self._reconstructor = Reconstructor(camera, **self._settings)
+            except ValueError as error:
+                raise Fatal(error) from error
+            origin = "training-free"
+            if self._reconstructor.model is not None:
+                origin = "built-in weights" if self.geometry is None else f"weights {self.weights_file or 'as given'}"
+            log.info("method: %s (%s) on %s", self._reconstructor.method, origin, self._reconstructor.device)
+        return self._reconstructor

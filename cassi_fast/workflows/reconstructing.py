@@ -1,0 +1,93 @@
+"""``cassi-fast reconstruct``."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from cassi_fast import plots
+from cassi_fast.io import Cube, find_frames, write_cube
+from cassi_fast.io.cube import Crop
+from cassi_fast.io.geometry import Geometry
+from cassi_fast.io.reading import Source, split_source
+from cassi_fast.io.writing import check_outputs
+from cassi_fast.physics.dispersion import Axis
+from cassi_fast.plots.points import Point, check_points
+from cassi_fast.reconstruction import Weights
+
+from .batch import Sources, for_each, listed, log, name_of, output_paths
+from .captures import Captures
+from .methods import Method
+
+
+def reconstruct_files(
+    measurements: Sources,
+    *,
+    mask: Source,
+    out: Source,
+    format: str = "mat",
+    method: str | None = None,
+    weights: Weights | None = None,
+    stages: int | None = None,
+    device: str | None = None,
+    precision: str | None = None,
+    bands: int | None = None,
+    step: float | None = None,
+    offsets: Sequence[float] | None = None,
+    axis: Axis | None = None,
+    wavelengths: Sequence[float] | None = None,
+    band_axis: int | None = None,
+    dark: Source | None = None,
+    bad_pixels: Source | None = None,
+    crop: Crop | None = None,
+    mask_crop: Crop | None = None,
+    picture: bool = True,
+    points: Sequence[Point] | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> list[Path]:
+    """Write the cube behind each measurement, with a picture beside it, and return the cubes' files.
+
+    ``options`` are the settings of a training-free method, such as ``iterations``.
+    """
+    calibration = [source for source in (mask, dark, bad_pixels) if source is not None]
+    sources = listed(measurements, lambda source: find_frames(source, but=calibration))
+    outputs = output_paths(sources, out, format)
+    pictures = [_picture_path(output, source) for output, source in zip(outputs, sources, strict=True) if picture]
+    solve = Method(weights, stages, method=method, device=device, precision=precision, **options)
+    check_outputs(outputs + pictures, [*sources, *calibration, solve.weights_file], overwrite)
+    captures = Captures(
+        mask,
+        Geometry(bands, step, offsets, axis, wavelengths),
+        solve.geometry,
+        dark=dark,
+        bad_pixels=bad_pixels,
+        crop=crop,
+        mask_crop=mask_crop,
+        band_axis=band_axis,
+    )
+
+    def work(index: int) -> Path:
+        frame, valid, camera = captures.read(sources[index])
+        check_points(points or [], camera.scene_shape)
+        reconstructor = solve(camera)
+        start = time.perf_counter()
+        cube = Cube(reconstructor(frame, valid=valid), camera.wavelengths)
+        seconds = time.perf_counter() - start
+        write_cube(outputs[index], cube, overwrite=overwrite)
+        if picture:
+            title = f"{name_of(sources[index])}, {reconstructor.method}"
+            sheet = plots.sheet(cube.data, cube.wavelengths, measurement=frame, points=points, title=title)
+            plots.save(sheet, pictures[index], overwrite=overwrite)
+        written = f"{outputs[index]} and {pictures[index]}" if picture else outputs[index]
+        log.info("wrote %s (reconstructed in %.2f s)", written, seconds)
+        return outputs[index]
+
+    return for_each(sources, work)
+
+
+def _picture_path(output: Path, source: Path) -> Path:
+    """NAME.png, unless that is the measurement itself."""
+    path = output.with_suffix(".png")
+    is_source = str(path.resolve()).lower() == str(split_source(source)[0].resolve()).lower()
+    return path.with_name(f"{path.stem}_sheet.png") if is_source else path
