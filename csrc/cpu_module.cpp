@@ -22,4 +22,5 @@ PYBIND11_MODULE(CASSI_MODULE_NAME, module) {
   module.def("instruction_sets", &instruction_sets);
   cassi::bind_fused(module);
   cassi::bind_total_variation(module);
+  cassi::bind_physics(module);
 }

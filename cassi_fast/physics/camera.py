@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from cassi_fast.ops import physics as ops
-from cassi_fast.ops.physics.definitions import extent, working_dtype
+from cassi_fast.ops.physics.definitions import extent, grown, working_dtype
 from cassi_fast.physics import shearing
-from cassi_fast.physics.checks import batched, check_mask, check_mask_bands, check_shearable, four_axes, grown, mask_for
+from cassi_fast.physics.checks import batched, check_mask, check_mask_bands, check_shearable, four_axes, mask_for
 from cassi_fast.physics.dispersion import DEFAULT_BANDS, Axis, band_offsets, finite_numbers, is_vertical, normalised
 
 

@@ -64,8 +64,3 @@ def check_shearable(offsets: Sequence[float], what: str) -> None:
     if not is_whole(offsets):
         fractional = next(offset for offset in offsets if offset % 1)
         raise ValueError(f"expected whole offsets for {what}, got {fractional:g} among them")
-
-
-def grown(shape: Sequence[int], by: int, vertical: bool) -> tuple[int, int]:
-    """The last two sizes of ``shape``, longer along the dispersion."""
-    return (shape[-2] + by, shape[-1]) if vertical else (shape[-2], shape[-1] + by)

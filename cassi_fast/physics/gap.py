@@ -6,9 +6,9 @@ from numbers import Real
 from torch import Tensor, nn
 
 from cassi_fast.ops import physics as ops
-from cassi_fast.ops.physics.definitions import extent, working_dtype
+from cassi_fast.ops.physics.definitions import extent, grown, working_dtype
 from cassi_fast.physics.camera import CASSI
-from cassi_fast.physics.checks import batched, beside, check_mask, check_mask_bands, check_shearable, grown, mask_for
+from cassi_fast.physics.checks import batched, beside, check_mask, check_mask_bands, check_shearable, mask_for
 from cassi_fast.physics.dispersion import Axis, band_offsets, is_vertical, normalised
 
 

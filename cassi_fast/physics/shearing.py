@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from torch import Tensor
 
 from cassi_fast.ops import physics as ops
-from cassi_fast.ops.physics.definitions import extent
-from cassi_fast.physics.checks import batched, check_shearable, grown
+from cassi_fast.ops.physics.definitions import extent, grown
+from cassi_fast.physics.checks import batched, check_shearable
 from cassi_fast.physics.dispersion import Axis, band_offsets, is_vertical
 
 

@@ -14,13 +14,18 @@ from torch.nn.functional import pad
 
 # Below this, ΦΦᵀ + penalty counts as zero: dividing by it could overflow float32.
 DARK = 1e-30
-# Eigenvalues of a tridiagonal ΦΦᵀ below this share of its largest entry count as zero. Both are in physics/pixel.h too.
+# Eigenvalues of a tridiagonal ΦΦᵀ below this share of its largest entry count as zero. Both are in physics/geometry.h too.
 SINGULAR = 1e-10
 
 
 def extent(offsets: Sequence[float]) -> int:
     """How much longer the detector is than the scene."""
     return math.ceil(max(offsets))
+
+
+def grown(shape: Sequence[int], by: int, vertical: bool) -> tuple[int, int]:
+    """The last two sizes of ``shape``, longer along the dispersion."""
+    return (shape[-2] + by, shape[-1]) if vertical else (shape[-2], shape[-1] + by)
 
 
 def is_whole(offsets: Sequence[float]) -> bool:

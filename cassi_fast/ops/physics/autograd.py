@@ -1,0 +1,175 @@
+"""Registers the physics kernels as PyTorch operators, with their derivatives.
+
+``measure`` and ``spread`` are each other's derivatives, so they can be differentiated any number of times.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from cassi_fast.ops.backends import LIBRARY
+from cassi_fast.ops.physics import definitions, launch
+
+_OPERATORS = torch.ops.cassi_fast
+_OPTICS = "float[] offsets, bool vertical, str backend"
+Gradients = tuple[Tensor | None, ...]
+
+
+def _define(name: str, signature: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> Callable[..., Any]:
+    """Registers an operator, and returns a way to call it that skips its derivative."""
+    LIBRARY.define(name + signature)
+    LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"cassi_fast::{name}", fake, lib=LIBRARY)
+    operator = getattr(_OPERATORS, name).default
+
+    def below_autograd(*arguments: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator(*arguments)
+
+    return below_autograd
+
+
+def _differentiable(name: str, function: type[Function], run: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives an operator its derivative. Outside a compiler, the result gets there without a second dispatch."""
+    operator = getattr(_OPERATORS, name).default
+
+    def with_autograd(*arguments: Any) -> Any:
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
+            return function.apply(*arguments)
+        return run(*arguments)
+
+    def call(*arguments: Any) -> Any:
+        traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+        return operator(*arguments) if traced else with_autograd(*arguments)
+
+    LIBRARY.impl(name, with_autograd, "Autograd")
+    return call
+
+
+_measure = _define(
+    "measure",
+    f"(Tensor cube, Tensor mask, int power, {_OPTICS}) -> Tensor",
+    launch.measure,
+    lambda cube, mask, power, offsets, vertical, backend: launch.new_image(cube, mask, offsets, vertical),
+)
+_spread = _define(
+    "spread",
+    f"(Tensor cube, Tensor? image, SymInt[] shape, ScalarType dtype, int power, {_OPTICS}) -> Tensor",
+    launch.spread,
+    lambda cube, image, shape, dtype, *_: cube.new_empty(shape, dtype=dtype),
+)
+_project = _define(
+    "project",
+    f"(Tensor cube, Tensor? image, Tensor mask, Tensor? gram, Tensor? penalty, float constant, {_OPTICS})"
+    " -> (Tensor, Tensor)",
+    launch.project,
+    lambda cube, image, mask, *rest: (cube.new_empty(cube.shape), launch.new_image(cube, mask, *rest[-3:-1])),
+)
+_project_mask_gradient = _define(
+    "project_mask_gradient",
+    f"(Tensor gradient, Tensor dual, Tensor cube, Tensor image_gradient, Tensor mask, bool through_gram, {_OPTICS})"
+    " -> Tensor",
+    launch.project_mask_gradient,
+    lambda gradient, dual, cube, image_gradient, mask, *_: mask.new_empty(mask.shape),
+)
+
+
+class _Measure(Function):
+    @staticmethod
+    def forward(ctx: Any, cube: Tensor, mask: Tensor, *options: Any) -> Tensor:
+        needs_cube, needs_mask = ctx.needs_input_grad[:2]
+        ctx.save_for_backward(mask if needs_cube else None, cube if needs_mask else None)
+        ctx.forms, ctx.options = ((cube.shape, cube.dtype), (mask.shape, mask.dtype)), options
+        return _measure(cube, mask, *options)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Gradients:  # type: ignore[override]
+        gradients = [
+            None if other is None else spread(other, gradient, *form, *ctx.options)
+            for other, form in zip(ctx.saved_tensors, ctx.forms, strict=True)
+        ]
+        return *gradients, *[None] * len(ctx.options)
+
+
+class _Spread(Function):
+    @staticmethod
+    def forward(ctx: Any, cube: Tensor, image: Tensor | None, shape: Any, dtype: torch.dtype, *options: Any) -> Tensor:
+        needs_cube, needs_image = ctx.needs_input_grad[:2]
+        ctx.save_for_backward(cube if needs_image else None, image if needs_cube else None)
+        ctx.form, ctx.options = (cube.shape, cube.dtype), options
+        return _spread(cube, image, shape, dtype, *options)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Gradients:  # type: ignore[override]
+        (cube, image), (needs_cube, needs_image) = ctx.saved_tensors, ctx.needs_input_grad[:2]
+        return (
+            spread(gradient, image, *ctx.form, *ctx.options) if needs_cube else None,
+            measure(gradient, cube, *ctx.options) if needs_image else None,
+            *[None] * (2 + len(ctx.options)),
+        )
+
+
+class _Project(Function):
+    """With r the dual variable, the gradient g of the output gives s = (ΦΦᵀ + penalty)⁺ Φg for y and g − Φᵀs for v."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
+        cube, image, mask, gram, penalty, *ctx.options = arguments
+        out, dual = _project(*arguments)
+        # The cube and the image enter linearly, so only the other gradients, and their derivatives, need them.
+        nonlinear = (cube, image, dual) if any(ctx.needs_input_grad[2:5]) else (None, None, None)
+        ctx.save_for_backward(mask, gram, penalty, *nonlinear)
+        ctx.mark_non_differentiable(dual)
+        ctx.set_materialize_grads(False)
+        ctx.image_shape = dual.shape
+        return out, dual
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor | None, _: None) -> Gradients:  # type: ignore[override]
+        if gradient is None:
+            return (None,) * len(ctx.needs_input_grad)
+        gradients = _Project.differentiable if torch.is_grad_enabled() else _Project.fused
+        return *gradients(ctx, gradient), *[None] * len(ctx.options)
+
+    @staticmethod
+    def fused(ctx: Any, gradient: Tensor) -> Gradients:
+        mask, gram, penalty, cube, _, dual = ctx.saved_tensors
+        _, needs_image, needs_mask, needs_gram, needs_penalty = ctx.needs_input_grad[:5]
+        of_cube, of_image = _project(gradient, None, mask, gram, penalty, *ctx.options)
+        of_mask = None
+        if needs_mask:
+            of_mask = _project_mask_gradient(gradient, dual, cube, of_image, mask, gram is None, *ctx.options[1:])
+        product = of_image * dual if needs_gram or needs_penalty else of_image
+        return (
+            of_cube,
+            of_image if needs_image else None,
+            of_mask,
+            -product.sum_to_size(gram.shape) if needs_gram else None,
+            -product.sum_to_size(penalty.shape) if needs_penalty else None,
+        )
+
+    @staticmethod
+    def differentiable(ctx: Any, gradient: Tensor) -> Gradients:
+        """The same gradients from the plain definition, for a second backward pass."""
+        mask, gram, penalty, cube, image, dual = ctx.saved_tensors
+        if dual is None:
+            cube = torch.zeros_like(gradient, requires_grad=True)
+            image = gradient.new_zeros(ctx.image_shape, dtype=torch.float32, requires_grad=True)
+        # Through aliases, each gradient leaves out the ways in which the inputs depend on each other.
+        inputs = [None if tensor is None else tensor.view_as(tensor) for tensor in (cube, image, mask, gram, penalty)]
+        cube, image, mask, gram, penalty = inputs
+        constant, offsets, vertical, _ = ctx.options
+        total = constant if penalty is None else penalty + constant
+        out = definitions.project(cube, image, mask, total, gram, offsets, vertical)
+        needs = ctx.needs_input_grad[:5]
+        wanted = [tensor for tensor, needed in zip(inputs, needs, strict=True) if needed]
+        found = iter(torch.autograd.grad(out, wanted, gradient, create_graph=True))
+        return tuple(next(found) if needed else None for needed in needs)
+
+
+measure = _differentiable("measure", _Measure, _measure)
+spread = _differentiable("spread", _Spread, _spread)
+project = _differentiable("project", _Project, _project)

@@ -1,0 +1,124 @@
+"""Allocates the physics operations' outputs and runs their kernels, which csrc/physics/jobs.h describes."""
+
+import functools
+import warnings
+from collections.abc import Sequence
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+from cassi_fast.ops import backends
+from cassi_fast.ops.physics.definitions import divide, extent, is_whole
+
+
+@functools.cache
+def cuda_module_problem() -> str | None:
+    """Why the CUDA module cannot be used here, if it cannot."""
+    try:
+        return backends.kernels("_cuda").problem() or None
+    except ImportError as error:
+        return f"the CUDA module is built only where nvcc is found: {error.__cause__}"
+
+
+@functools.cache
+def _gpu_kernels(bands: int) -> ModuleType:
+    problem = cuda_module_problem()
+    if problem is None and bands > (most := backends.kernels("_cuda").MAX_BANDS):
+        problem = f"the CUDA module takes up to {most} bands"
+    if problem is None:
+        return backends.kernels("_cuda")
+    warnings.warn(f"cassi_fast runs the camera's operations on its Triton kernels ({problem})", stacklevel=1)
+    return backends.kernels("physics")
+
+
+def _kernels(backend: str, tensor: Tensor, bands: int) -> tuple[ModuleType, int]:
+    """The module to launch from, and the number of threads or the stream that its functions take last."""
+    if backend == "triton":
+        return backends.kernels("physics"), 0
+    if tensor.is_cpu:
+        return backends.cpu_kernels(), torch.get_num_threads()
+    return _gpu_kernels(bands), torch._C._cuda_getCurrentRawStream(tensor.get_device())
+
+
+def new_image(cube: Tensor, mask: Tensor, offsets: Sequence[float], vertical: bool) -> Tensor:
+    """An empty detector image for a cube and a mask, at least one of which has the scene's size."""
+    (batch, _, rows, cols), (masks, _, mask_rows, mask_cols) = cube.shape, mask.shape
+    if vertical:
+        rows = torch.sym_min(rows, mask_rows) + extent(offsets)
+    else:
+        cols = torch.sym_min(cols, mask_cols) + extent(offsets)
+    return cube.new_empty((masks if batch == 1 else batch, rows, cols), dtype=torch.float32)
+
+
+def measure(cube: Tensor, mask: Tensor, power: int, offsets: list[float], vertical: bool, backend: str) -> Tensor:
+    kernels, context = _kernels(backend, cube, len(offsets))
+    out = new_image(cube, mask, offsets, vertical)
+    kernels.measure(out, cube, mask, power, offsets, vertical, context)
+    return out
+
+
+def spread(
+    cube: Tensor,
+    image: Tensor | None,
+    shape: list[int],
+    dtype: torch.dtype,
+    power: int,
+    offsets: list[float],
+    vertical: bool,
+    backend: str,
+) -> Tensor:
+    kernels, context = _kernels(backend, cube, len(offsets))
+    out = cube.new_empty(shape, dtype=dtype)
+    kernels.spread(out, cube, image, None, None, None, None, power, offsets, vertical, context)
+    return out
+
+
+def project(
+    cube: Tensor,
+    image: Tensor | None,
+    mask: Tensor,
+    gram: Tensor | None,
+    penalty: Tensor | None,
+    constant: float,
+    offsets: list[float],
+    vertical: bool,
+    backend: str,
+) -> tuple[Tensor, Tensor]:
+    """The projection and its dual variable. Without an image, the gradients of the cube and of the image."""
+    kernels, context = _kernels(backend, cube, len(offsets))
+    out = torch.empty_like(cube, memory_format=torch.contiguous_format)
+    dual = new_image(cube, mask, offsets, vertical)
+    if is_whole(offsets):
+        kernels.project(out, dual, cube, image, mask, gram, penalty, constant, offsets, vertical, context)
+        return out, dual
+
+    # Fractional offsets couple the pixels of a detector line, so no single pass can finish one.
+    kernels.measure(dual, cube, mask, 1, offsets, vertical, context)
+    if image is not None:
+        torch.sub(image, dual, out=dual)
+    if gram is None:
+        scratch = dual.new_empty(4 * (len(mask) + len(dual)) * dual.shape[1] * dual.shape[2])
+        kernels.solve(dual, mask, scratch, penalty, constant, offsets, vertical, context)
+    else:
+        dual.copy_(divide(dual, gram + constant if penalty is None else gram + (penalty + constant)))
+    kernels.spread(out, mask, -dual if image is None else dual, cube, None, None, None, 1, offsets, vertical, context)
+    return out, dual
+
+
+def project_mask_gradient(
+    gradient: Tensor,
+    dual: Tensor,
+    cube: Tensor,
+    image_gradient: Tensor,
+    mask: Tensor,
+    through_gram: bool,
+    offsets: list[float],
+    vertical: bool,
+    backend: str,
+) -> Tensor:
+    kernels, context = _kernels(backend, cube, len(offsets))
+    out = mask.new_empty(mask.shape)
+    weights = mask if through_gram else None
+    kernels.spread(out, gradient, dual, None, cube, image_gradient, weights, 1, offsets, vertical, context)
+    return out
