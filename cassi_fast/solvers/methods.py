@@ -20,10 +20,10 @@ CHAMBOLLE = (0.25,) * 4
 DIFFUSION_CYCLES = (0.132, 0.205, 0.664) * 2
 
 
-def data_step(problem: Problem, v: Tensor, carried: Tensor, bound: Tensor | None = None, gain: float = 1) -> Tensor:
-    """The denoiser's input in ADMM, v + Φᵀr; updates ``carried``.
+def next_multiplier(problem: Problem, v: Tensor, carried: Tensor, bound: Tensor | None = None) -> Tensor:
+    """The detector image r for which v + Φᵀr is the denoiser's input in ADMM; updates ``carried``.
 
-    ADMM's multiplier is Φᵀr for a detector image r, which follows r ← (ΦΦᵀr + y − Φ(2v − v_before)) / (ΦΦᵀ + penalty).
+    ADMM's own multiplier is Φᵀr, so it needs no cube: r ← (ΦΦᵀr + y − Φ(2v − v_before)) / (ΦΦᵀ + penalty).
     ``carried`` holds the terms of that from the iteration before. Without a penalty this is accelerated GAP.
     A ``bound`` on r turns the data term into an L1 norm for large residuals.
     """
@@ -32,7 +32,7 @@ def data_step(problem: Problem, v: Tensor, carried: Tensor, bound: Tensor | None
     if bound is not None:
         multiplier.clamp_(-bound, bound)
     torch.addcmul(excess, problem.gram, multiplier, out=carried)
-    return problem.camera.adjoint(multiplier if gain == 1 else gain * multiplier).add_(v)
+    return multiplier
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,11 +40,12 @@ class GAPTV(Method):
     """Accelerated generalised alternating projection with total variation on each band (Yuan, ICIP 2016)."""
 
     def start(self, problem: Problem, guess: Tensor) -> State:
-        return guess, torch.zeros_like(problem.y)
+        return guess, torch.empty_like(guess), torch.zeros_like(problem.y)
 
     def step(self, problem: Problem, state: State, weights: Tensor) -> State:
-        v, carried = state
-        return self.denoise(data_step(problem, v, carried), weights, out=v), carried
+        v, spare, carried = state
+        problem.back_project(v, next_multiplier(problem, v, carried), out=spare)
+        return self.denoise(spare, weights, out=v), spare, carried
 
     def denoise(self, cube: Tensor, weights: Tensor, out: Tensor) -> Tensor:
         return total_variation.denoise(cube, weights, CHAMBOLLE, out=out)
@@ -54,7 +55,7 @@ class GAPTV(Method):
 class ADMMTV(GAPTV):
     """ADMM on ½‖y − Φx‖² + penalty · weight · TV(x), which leaves some of the noise unexplained."""
 
-    penalty: float = 0.3
+    penalty: float = 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,61 +85,76 @@ class PlugAndPlay(GAPTV):
 class TwIST(Method):
     """Two-step iterative shrinkage (Bioucas-Dias and Figueiredo, 2007), with residuals weighted by (ΦΦᵀ)⁻¹."""
 
-    weight: float = 0.03
-    decay: float = 0.3
+    weight: float = 0.02
+    decay: float = 0.2
 
     SMALLEST_EIGENVALUE: ClassVar[float] = 3e-3  # that the two-step coefficients are chosen for; the largest is 1
 
     def start(self, problem: Problem, guess: Tensor) -> State:
-        return guess, guess.clone(), torch.empty_like(guess)
+        return guess, guess.clone(), torch.empty_like(guess), torch.empty_like(guess)
 
     def step(self, problem: Problem, state: State, weights: Tensor) -> State:
-        x, before, spare = state
-        camera, smallest = problem.camera, self.SMALLEST_EIGENVALUE
+        x, before, descended, shrunk = state
+        smallest = self.SMALLEST_EIGENVALUE
         alpha = 2 * (1 + smallest) / (1 + math.sqrt(smallest)) ** 2
         beta = 2 * alpha / (1 + smallest)
-        descended = camera.adjoint((problem.y - camera(x)).mul_(problem.inverse)).add_(x)
-        shrunk = total_variation.denoise(descended, weights, CHAMBOLLE, out=spare)
+        problem.back_project(x, (problem.y - problem.camera(x)).mul_(problem.inverse), out=descended)
+        total_variation.denoise(descended, weights, CHAMBOLLE, out=shrunk)
         # (1 − α) before + (α − β) x + β shrunk
-        return before.lerp_(shrunk.lerp_(x, 1 - beta / alpha), alpha), x, spare
+        return before.lerp_(shrunk.lerp_(x, 1 - beta / alpha), alpha), x, descended, shrunk
 
 
 @dataclass(frozen=True, kw_only=True)
 class SpectralTV(Method):
-    """Total variation on each cosine component of the spectra, heavier for faster ones, and no negative light.
+    """Total variation on the slow cosine components of the spectra, heavier for faster ones, and no negative light.
 
-    Real spectra are smooth, so most of a scene lies in a few components. The data step is accelerated GAP with momentum
-    and an L1 data term, which fits a clean frame closely and does not chase noise or outliers.
+    Real spectra are smooth, so a scene lies in a few ``components``; the others would mostly hold the mask's pattern.
+    The data step is accelerated GAP with momentum and an L1 data term, which fits a clean frame closely and does not
+    chase noise or outliers.
     """
 
     weight: float = 0.047
     decay: float = 0.18
+    components: int | None = None
 
+    SHARE: ClassVar[float] = 0.35  # of the components are kept by default,
+    FEWEST: ClassVar[int] = 8  # but at least this many
     MOMENTUM: ClassVar[float] = 0.8
     GAIN: ClassVar[float] = 0.8  # with momentum, whole data steps would oscillate
     PULL: ClassVar[float] = 40.0  # the hardest that a detector pixel pulls on the cube, in units of the weight
     GROWTH: ClassVar[float] = 0.6  # component k has the weight times (1 + k)^GROWTH
     SHRINKAGE: ClassVar[float] = 7e-5  # and is divided by 1 + SHRINKAGE · k²
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.components is not None:
+            self._require("components", whole=True)
+
+    def _kept(self, bands: int) -> int:
+        return min(bands, self.components or max(self.FEWEST, round(self.SHARE * bands)))
+
     def weights(self, bands: int) -> Tensor:
-        return super().weights(bands).mul_(torch.arange(1, bands + 1) ** self.GROWTH)
+        kept = self._kept(bands)
+        return super().weights(kept).mul_(torch.arange(1, kept + 1) ** self.GROWTH)
 
     def start(self, problem: Problem, guess: Tensor) -> State:
-        return guess, guess.clone(), torch.empty_like(guess), torch.zeros_like(problem.y)
+        components = torch.empty_like(guess[: self._kept(len(guess))])
+        return guess, guess.clone(), torch.empty_like(guess), components, torch.zeros_like(problem.y)
 
     def step(self, problem: Problem, state: State, weights: Tensor) -> State:
-        x, ahead, spare, carried = state
-        analysis, synthesis = _cosine_transforms(len(x), self.SHRINKAGE, x.device)
-        cube = data_step(problem, ahead, carried, self.PULL * weights[0] * problem.inverse.sqrt(), self.GAIN)
-        torch.mm(analysis, cube.flatten(1), out=spare.flatten(1))
-        total_variation.denoise(spare, weights, DIFFUSION_CYCLES, out=cube)
-        torch.mm(synthesis, cube.flatten(1), out=spare.flatten(1)).clamp_min_(0)
-        return spare, torch.lerp(x, spare, 1 + self.MOMENTUM, out=ahead), x, carried
+        x, ahead, cube, components, carried = state
+        analysis, synthesis = _cosine_transforms(len(x), len(components), self.SHRINKAGE, x.device)
+        multiplier = next_multiplier(problem, ahead, carried, self.PULL * weights[0] * problem.inverse.sqrt())
+        problem.back_project(ahead, multiplier.mul_(self.GAIN), out=cube)
+        torch.mm(analysis, cube.flatten(1), out=components.flatten(1))
+        smoothed = total_variation.denoise(components, weights, DIFFUSION_CYCLES, out=ahead[: len(components)])
+        torch.mm(synthesis, smoothed.flatten(1), out=cube.flatten(1)).clamp_min_(0)
+        return cube, torch.lerp(x, cube, 1 + self.MOMENTUM, out=ahead), x, components, carried
 
 
 @functools.cache
-def _cosine_transforms(bands: int, shrinkage: float, device: torch.device) -> tuple[Tensor, Tensor]:
-    """The orthonormal DCT-II along the bands, and its inverse after shrinking each component."""
-    k = torch.arange(bands, dtype=torch.float64)
-    analysis = torch.nn.functional.normalize(torch.cos(math.pi / bands * k[:, None] * (k + 0.5)))
+def _cosine_transforms(bands: int, kept: int, shrinkage: float, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The first rows of the orthonormal DCT-II along the bands, and the way back after shrinking each component."""
+    k, band = torch.arange(kept, dtype=torch.float64), torch.arange(bands, dtype=torch.float64)
+    analysis = torch.nn.functional.normalize(torch.cos(math.pi / bands * k[:, None] * (band + 0.5)))
     return analysis.to(device, torch.float32), (analysis.T / (1 + shrinkage * k**2)).to(device, torch.float32)

@@ -10,8 +10,10 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
+from cassi_fast.ops.physics.back_projection import back_project
 from cassi_fast.ops.replay import Replay
 from cassi_fast.physics.camera import CASSI
+from cassi_fast.physics.checks import four_axes
 
 from .exposure import flat_field
 
@@ -29,6 +31,11 @@ class Problem(NamedTuple):
     y: Tensor
     gram: Tensor  # ΦΦᵀ, or a diagonal bound on it
     inverse: Tensor  # (ΦΦᵀ + penalty)⁻¹, limited at dim pixels and 0 at those left out
+
+    def back_project(self, cube: Tensor, image: Tensor, *, out: Tensor) -> Tensor:
+        """cube + Φᵀimage."""
+        camera, vertical = self.camera, self.camera.axis == "height"
+        return back_project(cube[None], image[None], four_axes(camera.mask), camera.offsets, vertical, out=out[None])[0]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,6 +22,7 @@ class _Start(SpectralTV):
     tolerance: float = 0.0
 
     replayable: ClassVar[bool] = False
+    SHARE: ClassVar[float] = 1.0  # every cosine component
 
     @functools.cache  # noqa: B019 (equal settings share one entry)
     def weights(self, bands: int) -> Tensor:  # type: ignore[override]
