@@ -32,6 +32,10 @@ function(add_cpu_module instruction_set)
   target_link_libraries(${name} PRIVATE OpenMP::OpenMP_CXX)
 endfunction()
 set_source_files_properties(cpu_module.cpp PROPERTIES COMPILE_OPTIONS -O0)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # Interleaves the independent evaluations of a long function, as Clang does unasked.
+  set_source_files_properties(cpu/fused/activations.cpp PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
+endif()
 
 add_cpu_module(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -31,7 +31,7 @@ struct Step {
   int margin = 0;  // finest rows needed beyond those that a task owns
   Ring out;
   std::vector<Ring> in;
-  int image = -1;  // the tensor that a load or store moves
+  int image = -1;            // the tensor that a load or store moves
   WeightShape weight, bias;  // a reduction's result is its weight
   int groups = 1;
   float factor = 1;

@@ -91,8 +91,16 @@ CASSI_INLINE Vec pick(Vec low, Vec high) {
 }
 
 // If either is NaN, these return b.
+#if defined(__AVX512F__)
+CASSI_INLINE Vec max(Vec a, Vec b) { return _mm512_maskz_max_ps(0xffff, a, b); }
+CASSI_INLINE Vec min(Vec a, Vec b) { return _mm512_maskz_min_ps(0xffff, a, b); }
+#elif defined(__AVX2__)
+CASSI_INLINE Vec max(Vec a, Vec b) { return _mm256_max_ps(a, b); }
+CASSI_INLINE Vec min(Vec a, Vec b) { return _mm256_min_ps(a, b); }
+#else
 CASSI_INLINE Vec max(Vec a, Vec b) { return a > b ? a : b; }
 CASSI_INLINE Vec min(Vec a, Vec b) { return a < b ? a : b; }
+#endif
 
 CASSI_INLINE Vec abs(Vec x) { return (Vec)((IntVec)x & 0x7fffffff); }
 

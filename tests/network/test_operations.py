@@ -1,14 +1,18 @@
 """The native kernels against the plain definitions in float64."""
 
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import cassi_fast as cf
-from benchmarks.operations import examples
+from benchmarks.operations import Example, examples
 from benchmarks.timing import relative_error
 from cassi_fast.ops.fused.operation import DEFINITIONS
+from cassi_fast.ops.network.convolution import convolution
 
 NAMES = list(examples())
 
@@ -55,9 +59,137 @@ def test_the_table_lists_every_operation():
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize(
     ("size", "count"),
-    [((2, 12, 20, 10, 0), 1), ((1, 4, 4, 6, 2), 2), ((3, 20, 68, 6, 1), 5), ((1, 8, 2100, 4, 0), 3)],
+    [((2, 12, 20, 10, 0), 1), ((1, 4, 4, 6, 2), 2), ((3, 20, 68, 6, 1), 5), ((1, 8, 1060, 4, 0), 2)],
     ids=["odd channels", "tiny", "strips across samples", "column tiles"],
 )
 def test_matches_the_definition(name, size, count, instruction_set):
     with threads(count):
         check_against_definition(examples(*size)[name]())
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_strided_inputs_and_frozen_operands(name):
+    example = examples(2, 8, 12, 6)[name]()
+    for index, tensor in enumerate(example.tensors):
+        if tensor is not None:
+            spaced = tensor.detach().movedim(0, -1).repeat_interleave(2, -1)[..., ::2].movedim(-1, 0)
+            example.tensors[index] = spaced.requires_grad_(tensor.requires_grad and index % 2 == 0)
+    check_against_definition(example)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("name", ["feed_forward", "attention_inputs"])
+def test_half_precision_rounds_only_its_results(name, dtype):
+    example = examples(1, 8, 12, 6)[name]().to(dtype)
+    assert example()[-1].dtype == dtype
+    check_against_definition(example, tolerance=4 * torch.finfo(dtype).eps)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    size=st.tuples(st.integers(1, 3), st.integers(1, 5), st.integers(1, 70)),
+    groups=st.integers(1, 3),
+    channels=st.tuples(st.sampled_from([1, 2, 3, 7, 18]), st.sampled_from([1, 2, 5, 17, 35])),
+    window=st.tuples(st.sampled_from([1, 3]), st.sampled_from([1, 3, 5])),
+    flags=st.tuples(st.booleans(), st.booleans(), st.booleans()),
+)
+def test_any_convolution(size, groups, channels, window, flags):
+    torch.manual_seed(0)
+    (batch, *image), (inputs, outputs), (per_sample, biased, added) = size, channels, flags
+    shapes = [
+        (batch, groups * inputs, *image),
+        (*[batch] * per_sample, groups * outputs, inputs, *window),
+        (groups * outputs,) if biased else None,
+        (batch, groups * outputs, *image) if added else None,
+    ]
+    tensors = [shape and torch.randn(shape, requires_grad=True) for shape in shapes]
+    check_against_definition(Example(convolution, tensors))
+
+
+def test_gelu_is_the_exact_one(instruction_set):
+    x = torch.cat([torch.linspace(-12, 12, 4001), torch.tensor([-1e30, 1e30, 1e-30])]).requires_grad_()
+    actual = convolution(x.view(1, 1, 1, -1), torch.ones(1), activate=True).flatten()
+    expected = torch.nn.functional.gelu(x.double())
+    torch.testing.assert_close(actual.double(), expected, rtol=2e-7, atol=1e-6)
+    slopes = [torch.autograd.grad(result.sum(), x)[0] for result in (actual, expected)]
+    torch.testing.assert_close(*slopes, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_nan_is_not_hidden(name):
+    example = examples(1, 8, 8, 6)[name]()
+    with torch.no_grad():
+        example.tensors[0][0, :, 0, 0] = torch.nan
+        for actual, expected in zip(example(), example.to(torch.float64)(), strict=True):
+            assert actual.isnan().any() == expected.isnan().any()
+
+
+def test_results_repeat_bit_for_bit_across_python_threads():
+    example = examples(2, 40, 48, 12)["attention_inputs"]()
+
+    def run(_):
+        torch.set_num_threads(3)
+        return results_and_gradients(example)
+
+    with threads(3), ThreadPoolExecutor(4) as pool:
+        first, *others = pool.map(run, range(12))
+    assert all(torch.equal(a, b) for other in others for a, b in zip(first, other, strict=True))
+
+
+def test_double_backward():
+    def second_derivatives(example):
+        (slope,) = torch.autograd.grad(example()[0].square().sum(), example.tensors[0], create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), example.leaves())
+
+    example = examples(1, 4, 8, 6)["feed_forward"]()
+    assert relative_error(second_derivatives(example), second_derivatives(example.to(torch.float64))) < 1e-4
+
+
+def test_function_transforms_use_the_definition():
+    example = examples(1, 4, 8, 6)["feed_forward"]()
+    t, *weights = example.tensors
+    tangent, probe = torch.randn_like(t), torch.randn_like(t)
+    _, pushed = torch.func.jvp(lambda t: example.function(t, *weights), (t,), (tangent,))
+    (pulled,) = torch.autograd.grad(example(), t, probe)
+    torch.testing.assert_close((pushed * probe).sum(), (pulled * tangent).sum(), rtol=1e-4, atol=0)
+
+
+def test_registration():
+    tensors = [tensor.detach() for tensor in examples(2, 4, 8, 6)["cross_spectral_flow"]().tensors]
+    torch.library.opcheck(torch.ops.cassi_fast.fused, ("cross_spectral_flow", tensors, [], [], torch.float32, "native"))
+
+
+def test_backward_keeps_the_backend_of_its_forward():
+    example = examples(1, 4, 8, 6)["feed_forward"]()
+    expected = torch.autograd.grad(example()[0].sum(), example.leaves())
+    result = example()[0].sum()
+    with cf.backend("torch"):
+        actual = torch.autograd.grad(result, example.leaves())
+    assert all(map(torch.equal, actual, expected))
+
+
+@pytest.mark.parametrize(
+    ("position", "wrong", "message"),
+    [
+        (0, torch.zeros(6, 4, 8), r"t to fit a batch .* got \(6, 4, 8\)"),
+        (2, torch.zeros(30, 5, 1, 1), r"weight for 6 channels.* got \(30, 5, 1, 1\)"),
+        (2, torch.zeros(30, 6, 1, 1, dtype=torch.int64), "expand as floats on cpu, got torch.int64"),
+        (2, torch.zeros(30, 6, 1, 1, device="meta"), "on cpu, got torch.float32 on meta"),
+        (3, torch.zeros(30, 1, 7, 7), "up to 3 × 5"),
+        (4, torch.zeros(7, 15, 1, 1), "got 6 and 7"),
+        (4, torch.zeros(0, 15, 1, 1), "weight for 15 channels"),
+        (4, torch.zeros(6, 0, 1, 1), "weight for 15 channels"),
+    ],
+)
+def test_bad_operands_are_named(position, wrong, message):
+    example = examples(1, 4, 8, 6)["feed_forward"]()
+    example.tensors[position] = wrong
+    with pytest.raises(ValueError, match=message):
+        example()
+
+
+def test_sizes_that_cannot_be_halved_are_refused():
+    example = examples(1, 4, 8, 6)["downsample"]()
+    example.tensors[0] = torch.zeros(1, 6, 5, 8)
+    with pytest.raises(ValueError, match="divisible by 2, got 5 × 8"):
+        example()

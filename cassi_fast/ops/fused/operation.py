@@ -17,6 +17,8 @@ Image = Annotated[Tensor, "image"]
 Weight = Annotated[Tensor, "weight"]
 
 Tensors = Sequence[Tensor | None]
+Spec = tuple[torch.Size, torch.dtype, torch.device]
+Specs = tuple[Spec | None, ...]
 Layout = tuple[tuple[int, ...] | None, ...]
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -38,33 +40,32 @@ class Definition:
         results = self.function(*tensors, **dict(zip(self.options, options, strict=True)))
         return results if isinstance(results, tuple) else (results,)
 
-    def layout(self, tensors: Tensors) -> Layout:
+    def layout(self, specs: Specs) -> Layout:
         """What a program depends on: each image's channels and level, and each weight's axes without the batch."""
-        first = cast(Tensor, tensors[0])
+        first, _, home = cast(Spec, specs[0])
         layout: list[tuple[int, ...] | None] = []
-        for name, is_image, tensor in zip(self.operands, self.is_image, tensors, strict=True):
-            if tensor is None:
+        for name, is_image, spec in zip(self.operands, self.is_image, specs, strict=True):
+            if spec is None:
                 layout.append(None)
                 continue
-            shape, per_sample = tensor.shape, is_image or is_per_sample(tensor.ndim)
-            if tensor.device != first.device or not tensor.is_floating_point():
-                raise ValueError(
-                    f"{self.name} expected {name} as floats on {first.device}, got {tensor.dtype} on {tensor.device}"
-                )
-            if (len(shape) != 4 if is_image else not 1 <= len(shape) <= 5) or (per_sample and shape[0] != len(first)):
-                raise ValueError(f"{self.name} expected {name} to fit a batch {tuple(first.shape)}, got {tuple(shape)}")
+            shape, dtype, device = spec
+            per_sample = is_image or is_per_sample(len(shape))
+            if device != home or not dtype.is_floating_point:
+                raise ValueError(f"{self.name} expected {name} as floats on {home}, got {dtype} on {device}")
+            if len(shape) not in ((4,) if is_image else range(1, 6)) or (per_sample and shape[0] != first[0]):
+                raise ValueError(f"{self.name} expected {name} to fit a batch {tuple(first)}, got {tuple(shape)}")
             if is_image:
-                layout.append((int(shape[1]), self._level(name, tensor, first)))
+                layout.append((int(shape[1]), self._level(name, shape, first)))
             else:
                 layout.append((per_sample, *map(int, shape[per_sample:])))
         return tuple(layout)
 
-    def _level(self, name: str, image: Tensor, first: Tensor) -> int:
+    def _level(self, name: str, image: torch.Size, first: torch.Size) -> int:
         for level in (0, 1, -1, 2, -2):
             coarse, fine = (image, first) if level >= 0 else (first, image)
-            if all(size_at(coarse.shape[axis], -abs(level)) == fine.shape[axis] for axis in (2, 3)):
+            if all(size_at(coarse[axis], -abs(level)) == fine[axis] for axis in (2, 3)):
                 return level
-        raise ValueError(f"{self.name} expected {name} to fit images {tuple(first.shape)}, got {tuple(image.shape)}")
+        raise ValueError(f"{self.name} expected {name} to fit images {tuple(first)}, got {tuple(image)}")
 
 
 DEFINITIONS: dict[str, Definition] = {}
@@ -85,23 +86,40 @@ def trace(name: str, layout: Layout, options: tuple[int, ...], wanted: tuple[int
     return Program(name, len(layout), cast(Any, definition.plain(symbols, options)))
 
 
-def _allocate(
-    name: str, tensors: Tensors, options: Sequence[int], wanted: Sequence[int], dtype: torch.dtype
-) -> tuple[Program, list[Tensor]]:
-    definition, first = DEFINITIONS[name], cast(Tensor, tensors[0])
-    program = trace(name, definition.layout(tensors[: len(definition.operands)]), tuple(options), tuple(wanted))
+def _prepare(
+    name: str, specs: Specs, options: tuple[int, ...], wanted: tuple[int, ...], dtype: torch.dtype
+) -> tuple[Program, list[tuple[tuple[int, ...], torch.dtype]]]:
+    """The program for a call, and its results' shapes and dtypes."""
+    definition = DEFINITIONS[name]
+    program = trace(name, definition.layout(specs[: len(definition.operands)]), options, wanted)
     if wanted:
-        dtypes = [cast(Tensor, tensors[index]).dtype for index in wanted]
+        dtypes = [cast(Spec, specs[index])[1] for index in wanted]
     else:
         dtypes = [torch.float32 if node.kind in REDUCTIONS else dtype for node in program.results]
-    shapes = program.result_shapes(first.shape[0], first.shape[2], first.shape[3])
-    return program, [first.new_empty(shape, dtype=dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]
+    batch, _, height, width = cast(Spec, specs[0])[0]
+    return program, list(zip(program.result_shapes(batch, height, width), dtypes, strict=True))
+
+
+_prepare_once = functools.lru_cache(4096)(_prepare)
+
+
+def _allocate(
+    prepare: Callable[..., Any],
+    name: str,
+    tensors: Tensors,
+    options: Sequence[int],
+    wanted: Sequence[int],
+    dtype: torch.dtype,
+) -> tuple[Program, list[Tensor]]:
+    specs = tuple([None if tensor is None else (tensor.shape, tensor.dtype, tensor.device) for tensor in tensors])
+    program, results = prepare(name, specs, tuple(options), tuple(wanted), dtype)
+    return program, [cast(Tensor, tensors[0]).new_empty(shape, dtype=dtype) for shape, dtype in results]
 
 
 def _launch(
     name: str, tensors: Tensors, options: Sequence[int], wanted: Sequence[int], dtype: torch.dtype, backend: str
 ) -> list[Tensor]:
-    program, results = _allocate(name, tensors, options, wanted, dtype)
+    program, results = _allocate(_prepare_once, name, tensors, options, wanted, dtype)
     if backend == "native":
         native.run(program, tensors, results)
     else:
@@ -109,11 +127,17 @@ def _launch(
     return results
 
 
+def _fake(
+    name: str, tensors: Tensors, options: Sequence[int], wanted: Sequence[int], dtype: torch.dtype, backend: str
+) -> list[Tensor]:
+    return _allocate(_prepare, name, tensors, options, wanted, dtype)[1]  # symbolic sizes cannot be cached
+
+
 backends.LIBRARY.define(
     "fused(str name, Tensor?[] tensors, int[] options, int[] wanted, ScalarType dtype, str backend) -> Tensor[]"
 )
 backends.LIBRARY.impl("fused", _launch, "CompositeExplicitAutograd")
-torch.library.register_fake("cassi_fast::fused", lambda *call: _allocate(*call[:-1])[1], lib=backends.LIBRARY)
+torch.library.register_fake("cassi_fast::fused", _fake, lib=backends.LIBRARY)
 _operator = torch.ops.cassi_fast.fused.default
 
 

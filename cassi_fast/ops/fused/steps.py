@@ -53,8 +53,9 @@ def concat(*parts: Value) -> Value:
 def convolve(x: Value, weight: Value, bias: Value = None) -> Value:
     """A convolution that keeps the size. Its groups follow from the weight's shape, so a vector scales the channels."""
     if isinstance(x, Node):
-        groups, rest = divmod(x.channels, weight.inputs)
-        if rest or weight.outputs % groups or weight.window[0] not in (1, 3) or weight.window[1] not in (1, 3, 5):
+        groups = x.channels // max(weight.inputs, 1)
+        fits = 0 not in weight.shape and groups * weight.inputs == x.channels and weight.outputs % groups == 0
+        if not fits or weight.window[0] not in (1, 3) or weight.window[1] not in (1, 3, 5):
             raise ValueError(f"expected a weight for {x.channels} channels, up to 3 × 5 and odd, got {weight.shape}")
         _require_bias(bias, weight.outputs)
         return _map(

@@ -5,6 +5,8 @@
 namespace cassi::fused {
 namespace {
 
+constexpr int kTogether = 4;
+
 struct Spread {
   Vec mean, inverse_deviation;
 };
@@ -32,34 +34,35 @@ CASSI_INLINE void for_groups(const Work& work, int y, Body body) {
 }  // namespace
 
 void gelu(const Work& work, int y) {
-  map_row(work, y, [](Vec x) CASSI_LAMBDA { return gelu_of(x); });
+  map_row<kTogether>(work, y, [](Vec x) CASSI_LAMBDA { return gelu_of(x); });
 }
 
 void gelu_backward(const Work& work, int y) {
-  map_row(work, y, [](Vec x, Vec gradient) CASSI_LAMBDA { return gelu_with_slope(x).slope * gradient; });
+  map_row<kTogether>(work, y, [](Vec x, Vec gradient) CASSI_LAMBDA { return gelu_with_slope(x).slope * gradient; });
 }
 
 void gated_gelu(const Work& work, int y) {
   const Row in = work.a.at(y), out = work.out.at(y);
-  const Index half = work.out.channels, width = work.out.width;
-  for (int c = 0; c < half; ++c)
-    for (Index x = 0; x < width; x += kLanes) store(out[c] + x, gelu_of(load(in[c] + x)) * load(in[c + half] + x));
+  const int half = work.out.channels;
+  for_vectors<kTogether>(
+      work, half, [&](int c, Index x) CASSI_LAMBDA { return gelu_of(load(in[c] + x)); },
+      [&](int c, Index x, Vec gate) CASSI_LAMBDA { store(out[c] + x, gate * load(in[c + half] + x)); });
 }
 
 void gated_gelu_backward(const Work& work, int y) {
   const Row in = work.a.at(y), gradients = work.b.at(y), out = work.out.at(y);
-  const Index half = work.b.channels, width = work.out.width;
-  for (int c = 0; c < half; ++c)
-    for (Index x = 0; x < width; x += kLanes) {
-      const auto [gate, slope] = gelu_with_slope(load(in[c] + x));
-      const Vec gradient = load(gradients[c] + x), value = load(in[c + half] + x);
-      store(out[c] + x, gradient * value * slope);
-      store(out[c + half] + x, gradient * gate);
-    }
+  const int half = work.b.channels;
+  for_vectors<kTogether>(
+      work, half, [&](int c, Index x) CASSI_LAMBDA { return gelu_with_slope(load(in[c] + x)); },
+      [&](int c, Index x, ValueAndSlope gate) CASSI_LAMBDA {
+        const Vec gradient = load(gradients[c] + x), value = load(in[c + half] + x);
+        store(out[c] + x, gradient * value * gate.slope);
+        store(out[c + half] + x, gradient * gate.value);
+      });
 }
 
 void sigmoid(const Work& work, int y) {
-  map_row(work, y, [](Vec x) CASSI_LAMBDA { return 1 / (1 + exponential(-x)); });
+  map_row<kTogether>(work, y, [](Vec x) CASSI_LAMBDA { return 1 / (1 + exponential(-x)); });
 }
 
 void sigmoid_backward(const Work& work, int y) {

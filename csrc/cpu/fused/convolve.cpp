@@ -5,42 +5,75 @@
 namespace cassi::fused {
 namespace {
 
-// Sums each of the window's columns at the aligned position and then moves two of the sums by a lane,
-// which takes three loads where the direct form takes nine, six of them across cache lines.
-template <bool Adds>
-void depthwise_3x3(const Work& work, Strided w, int y) {
-  const Row above = work.a.at(y - 1), middle = work.a.at(y), below = work.a.at(y + 1), out = work.out.at(y);
-  const Row addend = work.b.at(y);
-  const Index end = whole_vectors(work.out.width);
-  for (int c = 0, channels = work.out.channels; c < channels; ++c) {
-    Vec k[3][3];
-    CASSI_UNROLL
-    for (int i = 0; i < 9; ++i) k[i / 3][i % 3] = splat(w.data[c * w.output + i / 3 * w.row + i % 3 * w.column]);
-    const float *top = above[c], *centre = middle[c], *bottom = below[c], *extra = addend[c];
-    float* to = out[c];
+// For groups of one or two inputs. Sums each of the window's columns at the aligned position and then moves those sums
+// sideways, where the direct form would load every tap, mostly across cache lines.
+template <int Inputs, int Columns>
+void convolve_small_groups(const Work& work, const Product& p, int y) {
+  constexpr int kTaps = 3 * Inputs, kReach = Columns / 2;
+  const Row rows[] = {work.a.at(y - 1), work.a.at(y), work.a.at(y + 1)}, out = p.out, addend = p.addend;
+  const Strided w = p.weight;
+  const Index end = p.vectors * kLanes;
+  for (int group = 0, c = 0, groups = p.groups, outputs = p.outputs; group < groups; ++group)
+    for (int m = 0; m < outputs; ++m, ++c) {
+      const float* const weights = w.data + group * p.weight_group + m * w.output;
+      const float* in[kTaps];
+      Vec k[kTaps][Columns];
+      CASSI_UNROLL
+      for (int tap = 0; tap < kTaps; ++tap) {
+        in[tap] = rows[tap % 3][group * Inputs + tap / 3];
+        CASSI_UNROLL
+        for (int j = 0; j < Columns; ++j)
+          k[tap][j] = splat(weights[tap / 3 * w.input + tap % 3 * w.row + j * w.column]);
+      }
 
-    Vec a = load(top), b = load(centre), d = load(bottom);
-    const auto column = [&](int j) CASSI_LAMBDA { return k[0][j] * a + k[1][j] * b + k[2][j] * d; };
-    Vec left_before{}, right = column(2);
-    for (Index x = 0; x < end; x += kLanes) {
-      const Vec left = column(0);
-      Vec result = from_left(left_before, left) + k[0][1] * a + k[1][1] * b + k[2][1] * d;
-      a = load(top + x + kLanes), b = load(centre + x + kLanes), d = load(bottom + x + kLanes);
-      const Vec right_after = column(2);
-      result += from_right(right, right_after);
-      store(to + x, Adds ? result + load(extra + x) : result);
-      left_before = left, right = right_after;
+      // Each vector's result is complete once the next vector's right-hand columns are known.
+      Vec before[Columns] = {}, here[Columns], unfinished{};
+      const auto sum_columns = [&](Index x) CASSI_LAMBDA {
+        CASSI_UNROLL
+        for (int tap = 0; tap < kTaps; ++tap) {
+          const Vec pixels = in_register(load(in[tap] + x));
+          CASSI_UNROLL
+          for (int j = 0; j < Columns; ++j) here[j] = tap ? here[j] + k[tap][j] * pixels : k[tap][j] * pixels;
+        }
+      };
+      const auto begin_vector = [&]() CASSI_LAMBDA {
+        unfinished = here[kReach] + from_left(before[kReach - 1], here[kReach - 1]);
+        if constexpr (kReach == 2) unfinished += pick<kLanes - 2>(before[0], here[0]);
+        CASSI_UNROLL
+        for (int j = 0; j < Columns; ++j) before[j] = here[j];
+      };
+      const auto finish_vector = [&](Index x) CASSI_LAMBDA {
+        Vec result = unfinished + from_right(before[kReach + 1], here[kReach + 1]);
+        if constexpr (kReach == 2) result += pick<2>(before[4], here[4]);
+        store(out[c] + x, addend.data ? result + load(addend[c] + x) : result);
+      };
+      auto lines = work.prefetch->take(end / kLanes - 1);
+      sum_columns(0);
+      begin_vector();
+      for (Index x = kLanes; x < end; x += kLanes) {
+        prefetch_one(lines);
+        sum_columns(x);
+        finish_vector(x - kLanes);
+        begin_vector();
+      }
+      CASSI_UNROLL
+      for (Vec& column : here) column = Vec{};
+      finish_vector(end - kLanes);
     }
-  }
 }
 
-void scale_channels(const Work& work, Strided w, int y) {
-  const Row in = work.a.at(y), addend = work.b.at(y), out = work.out.at(y);
-  const Index end = whole_vectors(work.out.width);
-  for (int c = 0, channels = work.out.channels; c < channels; ++c) {
-    const Vec factor = splat(w.data[c * w.output]);
-    for (Index x = 0; x < end; x += kLanes) store(out[c] + x, factor * load(in[c] + x) + load(addend[c] + x));
-  }
+void scale_channels(const Work& work, const Product p, int y) {
+  const Row in = work.a.at(y);
+  const Index end = p.vectors * kLanes;
+  for (int group = 0, c = 0; group < p.groups; ++group)
+    for (int m = 0; m < p.outputs; ++m, ++c) {
+      const Vec factor = splat(p.weight.data[group * p.weight_group + m * p.weight.output]);
+      const Vec bias = splat(p.bias.data ? p.bias.data[c * p.bias.output] : 0);
+      for (Index x = 0; x < end; x += kLanes) {
+        const Vec result = factor * load(in[group] + x) + bias;
+        store(p.out[c] + x, p.addend.data ? result + load(p.addend[c] + x) : result);
+      }
+    }
 }
 
 }  // namespace
@@ -53,31 +86,32 @@ void convolve(const Work& work, int y) {
     w.data += (shape.rows - 1) * w.row + (shape.columns - 1) * w.column;
     w.row = -w.row, w.column = -w.column;
   }
-  const bool adds = step.in.size() > 1;
-  if (shape.outputs == step.groups && shape.inputs == 1 && !work.bias.data) {
-    if (shape.rows == 1 && shape.columns == 1) return scale_channels(work, w, y);
-    if (shape.rows == 3 && shape.columns == 3) return (adds ? depthwise_3x3<true> : depthwise_3x3<false>)(work, w, y);
-  }
-
   Product p;
   p.groups = step.groups;
   p.outputs = work.out.channels / step.groups;
   p.inputs = work.a.channels / step.groups;
   p.weight_group = shape.outputs / step.groups * w.output;
   if (step.transposed) std::swap(w.output, w.input);
+  p.vectors = vectors_in(work.out.width);
+  p.weight = w;
+  p.bias = work.bias;
+  p.out = work.out.at(y);
+  if (step.in.size() > 1) p.addend = work.b.at(y);
+
+  if (p.inputs == 1 && shape.rows == 1 && shape.columns == 1) return scale_channels(work, p, y);
+  if (p.inputs <= 2 && shape.rows == 3 && shape.columns > 1 && !p.bias.data) {
+    if (shape.columns == 3)
+      return (p.inputs == 1 ? convolve_small_groups<1, 3> : convolve_small_groups<2, 3>)(work, p, y);
+    if (p.inputs == 2) return convolve_small_groups<2, 5>(work, p, y);
+  }
 
   const int top = y - shape.rows / 2, first = std::max(top, 0);
   p.rows = std::min(top + shape.rows, work.a.height) - first;
   p.columns = shape.columns;
   for (int r = 0; r < p.rows; ++r) p.in[r] = work.a.at(first + r).data;
-  w.data += (first - top) * w.row;
-
+  p.weight.data += (first - top) * w.row;
   p.in_pitch = work.a.pitch;
-  p.vectors = vectors_in(work.out.width);
-  p.weight = w;
-  p.bias = work.bias;
-  p.out = work.out.at(y);
-  if (adds) p.addend = work.b.at(y);
+  p.prefetch = work.prefetch;
   multiply_matrices(p);
 }
 

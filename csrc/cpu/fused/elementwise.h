@@ -5,20 +5,43 @@
 
 namespace cassi::fused {
 
+// Calls finish(c, x, compute(c, x)) at every vector of some channels. `Together` channels go in step, because
+// a long function of one vector leaves the processor waiting on each result. It also leaves time to prefetch.
+template <int Together, typename Compute, typename Finish>
+CASSI_INLINE void for_vectors(const Work& work, int channels, Compute compute, Finish finish) {
+  const Index width = work.out.width;
+  const auto some_channels = [&](int first, auto together) CASSI_LAMBDA {
+    constexpr int kCount = together;
+    auto lines = work.prefetch->take(vectors_in(width) * (kCount / 2));
+    for (Index x = 0; x < width; x += kLanes) {
+      decltype(compute(0, 0)) results[kCount];
+      CASSI_UNROLL
+      for (int i = 0; i < kCount; ++i) results[i] = compute(first + i, x);
+      CASSI_UNROLL
+      for (int i = 0; i < kCount; ++i) finish(first + i, x, results[i]);
+      CASSI_UNROLL
+      for (int i = 0; i < kCount / 2; ++i) prefetch_one(lines);
+    }
+  };
+  int c = 0;
+  for (; c + Together <= channels; c += Together) some_channels(c, Constant<Together>{});
+  for (; c < channels; ++c) some_channels(c, Constant<1>{});
+}
+
 // out = function(a) or function(a, b), where b may have one channel.
-template <typename Function>
+template <int Together = 1, typename Function>
 CASSI_INLINE void map_row(const Work& work, int y, Function function) {
   const Row a = work.a.at(y), out = work.out.at(y);
   Row b = work.b.at(y);
   if (work.b.channels == 1) b.pitch = 0;
-  const Index width = work.out.width;
-  for (int c = 0, channels = work.out.channels; c < channels; ++c)
-    for (Index x = 0; x < width; x += kLanes) {
-      if constexpr (std::is_invocable_v<Function, Vec>)
-        store(out[c] + x, function(load(a[c] + x)));
-      else
-        store(out[c] + x, function(load(a[c] + x), load(b[c] + x)));
-    }
+  const auto compute = [&](int c, Index x) CASSI_LAMBDA {
+    if constexpr (std::is_invocable_v<Function, Vec>)
+      return function(load(a[c] + x));
+    else
+      return function(load(a[c] + x), load(b[c] + x));
+  };
+  for_vectors<Together>(work, work.out.channels, compute,
+                        [&](int c, Index x, Vec result) CASSI_LAMBDA { store(out[c] + x, result); });
 }
 
 // Σ over channels of term(c), in independent chains.

@@ -5,6 +5,14 @@
 
 namespace cassi::fused {
 
+// Keeps the compiler from loading a vector again for each of its uses.
+CASSI_INLINE Vec in_register(Vec x) {
+#if defined(__x86_64__)
+  asm("" : "+v"(x));
+#endif
+  return x;
+}
+
 // Each lane takes its left, or its right, neighbour.
 CASSI_INLINE Vec from_left(Vec before, Vec x) { return pick<kLanes - 1>(before, x); }
 CASSI_INLINE Vec from_right(Vec x, Vec after) { return pick<1>(x, after); }

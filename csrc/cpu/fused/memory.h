@@ -17,7 +17,8 @@ constexpr size_t kHugePage = size_t{2} << 20;
 inline void prefer_huge_pages([[maybe_unused]] void* block, [[maybe_unused]] size_t bytes) {
 #if defined(MADV_HUGEPAGE)
   const uintptr_t start = reinterpret_cast<uintptr_t>(block);
-  const uintptr_t begin = (start + kHugePage - 1) / kHugePage * kHugePage, end = (start + bytes) / kHugePage * kHugePage;
+  const uintptr_t begin = (start + kHugePage - 1) / kHugePage * kHugePage,
+                  end = (start + bytes) / kHugePage * kHugePage;
   if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
 #endif
 }

@@ -22,7 +22,9 @@ CASSI_INLINE void tile(const Product& p, int group, int first, Index x) {
   for (int r = 0; r < p.rows; ++r) {
     const float* in = p.in[r] + Index{group} * p.inputs * pitch + x - Columns / 2;
     const float* weights = w.data + group * p.weight_group + first * w.output + r * w.row;
+    auto lines = Outputs * Vectors >= kRegisters / 4 ? p.prefetch->take(p.inputs) : nullptr;
     for (int k = p.inputs; k > 0; --k, in += pitch, weights += w.input) {
+      prefetch_one(lines);
       const float* tap = weights;
 #pragma GCC unroll 1
       for (int j = 0; j < Columns; ++j, tap += w.column) {
@@ -81,7 +83,8 @@ void multiply_matrices(const Product& p) {
     // Panels of nearly equal width, since a narrow last one would run at half the rate.
     for (Index panels = (p.vectors - done + kTileVectors - 1) / kTileVectors; panels > 0; --panels) {
       const int width = static_cast<int>((p.vectors - done + panels - 1) / panels);
-      with_constant<kTileVectors>(width, [&](auto vectors) { panel<vectors, decltype(columns)::value>(p, done * kLanes); });
+      with_constant<kTileVectors>(width,
+                                  [&](auto vectors) { panel<vectors, decltype(columns)::value>(p, done * kLanes); });
       done += width;
     }
   });

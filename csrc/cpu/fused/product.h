@@ -15,6 +15,7 @@ struct Product {
   Strided weight, bias;
   Index weight_group = 0;
   Row out, addend;  // the addend may be the output
+  PrefetchList* prefetch;
 };
 
 void multiply_matrices(const Product& product);

@@ -65,10 +65,11 @@ void correlate_small(const Work& work, int y) {
         for_owned(begin, end, [&](Index x, auto keep) CASSI_LAMBDA {
           Vec rows[Height];
           CASSI_UNROLL
-          for (int r = 0; r < Height; ++r) rows[r] = keep(load(b[r][i] + x));
+          for (int r = 0; r < Height; ++r) rows[r] = in_register(keep(load(b[r][i] + x)));
           CASSI_UNROLL
           for (int j = 0; j < Width; ++j) {
-            const Vec moved = keep(load(a[o] + x + Width / 2 - j));
+            Vec moved = in_register(load(a[o] + x + Width / 2 - j));
+            if constexpr (Width == 1) moved = keep(moved);  // otherwise its row is padded
             CASSI_UNROLL
             for (int r = 0; r < Height; ++r) terms[r * Width + j] += moved * rows[r];
           }
@@ -103,8 +104,10 @@ void correlate_dense(const Work& work, int y) {
   p.outputs = layout.down;
   p.vectors = layout.pitch / kLanes;
   p.in_pitch = layout.pitch;
+  p.prefetch = work.prefetch;
   for (int group = 0; group < step.groups; ++group) {
-    transpose(transposed, {across[group * layout.across], across.pitch}, layout.across, work.owned_begin, work.owned_end);
+    transpose(transposed, {across[group * layout.across], across.pitch}, layout.across, work.owned_begin,
+              work.owned_end);
     for (int x = work.owned_begin; x < work.owned_end; x += p.inputs) {
       const int left = work.owned_end - x;
       p.inputs = left < chunk * 3 / 2 ? left : chunk;

@@ -12,25 +12,50 @@ namespace cassi::fused {
 namespace {
 
 constexpr int kMostLevels = 5;
-constexpr Index kCacheFloats = 200'000;       // what a thread's rings should fit in
+constexpr Index kWidestTile = 512;  // bounds the rings; narrower tiles lose more to their halos than the cache returns
 constexpr Index kLeastFloatsPerThread = 50'000;  // less work is not worth waking a thread for
+constexpr Index kLeastPixelsToPrefetch = 8192;   // smaller images are in the cache already
 
 RowStep* row_step(const std::string& kind) {
-#define CASSI_STEP(name) {#name, &name}
-  static const std::unordered_map<std::string_view, RowStep*> steps = {
-      {"load", &load_row},      {"store", &store_row},          {"zeros", &fill},
-      {"spread", &fill},        CASSI_STEP(copy),               CASSI_STEP(add),
-      CASSI_STEP(multiply),     CASSI_STEP(times),              CASSI_STEP(channel_dot),
-      CASSI_STEP(scale_border), CASSI_STEP(convolve),           CASSI_STEP(shrink),
-      CASSI_STEP(grow),         CASSI_STEP(unshuffle),          CASSI_STEP(shuffle),
-      CASSI_STEP(gelu),         CASSI_STEP(gelu_backward),      CASSI_STEP(gated_gelu),
-      CASSI_STEP(sigmoid),      CASSI_STEP(sigmoid_backward),   CASSI_STEP(gated_gelu_backward),
-      CASSI_STEP(hard_sigmoid), CASSI_STEP(normalize),          CASSI_STEP(hard_sigmoid_backward),
-      CASSI_STEP(softmax),      CASSI_STEP(normalize_backward), CASSI_STEP(softmax_backward),
-      CASSI_STEP(pixel_sum),    CASSI_STEP(correlate),          CASSI_STEP(correlate_strided)};
+#define CASSI_STEP(name) \
+  {                      \
+    #name, &name         \
+  }
+  static const std::unordered_map<std::string_view, RowStep*> steps = {{"load", &load_row},
+                                                                       {"store", &store_row},
+                                                                       {"zeros", &fill},
+                                                                       {"spread", &fill},
+                                                                       CASSI_STEP(copy),
+                                                                       CASSI_STEP(add),
+                                                                       CASSI_STEP(multiply),
+                                                                       CASSI_STEP(times),
+                                                                       CASSI_STEP(channel_dot),
+                                                                       CASSI_STEP(scale_border),
+                                                                       CASSI_STEP(convolve),
+                                                                       CASSI_STEP(shrink),
+                                                                       CASSI_STEP(grow),
+                                                                       CASSI_STEP(unshuffle),
+                                                                       CASSI_STEP(shuffle),
+                                                                       CASSI_STEP(gelu),
+                                                                       CASSI_STEP(gelu_backward),
+                                                                       CASSI_STEP(gated_gelu),
+                                                                       CASSI_STEP(sigmoid),
+                                                                       CASSI_STEP(sigmoid_backward),
+                                                                       CASSI_STEP(gated_gelu_backward),
+                                                                       CASSI_STEP(hard_sigmoid),
+                                                                       CASSI_STEP(normalize),
+                                                                       CASSI_STEP(hard_sigmoid_backward),
+                                                                       CASSI_STEP(softmax),
+                                                                       CASSI_STEP(normalize_backward),
+                                                                       CASSI_STEP(softmax_backward),
+                                                                       CASSI_STEP(pixel_sum),
+                                                                       CASSI_STEP(correlate),
+                                                                       CASSI_STEP(correlate_strided)};
 #undef CASSI_STEP
   return steps.at(kind);
 }
+
+const Ring& moved(const Step& step) { return step.out.channels ? step.out : step.in[0]; }
 
 // A step with its tensors.
 struct Bound {
@@ -49,6 +74,25 @@ struct Task {
 struct Scheduled {
   Work work;
   int first_tick, last_tick;
+
+  // The row that the step makes at a tick, or -1.
+  int row_at(int tick) const {
+    const Step& step = *work.step;
+    const bool idle = tick < first_tick || tick > last_tick || (tick - step.lag) & ((1 << step.level) - 1);
+    return idle ? -1 : (tick - step.lag) >> step.level;
+  }
+
+  PrefetchList::Line* list_lines(int tick, PrefetchList::Line* list) const {
+    const bool loads = work.out.channels > 0;
+    const int y = row_at(loads ? tick + 1 : tick);  // loads come early in a tick, and stores late
+    const Strided image = work.image;
+    if (y < 0 || image.column != 1) return list;
+    const Index begin = loads ? 0 : work.owned_begin, end = loads ? work.out.width : work.owned_end;
+    for (int c = 0, channels = moved(*work.step).channels; c < channels; ++c)
+      for (Index x = begin; x < end; x += PrefetchList::kLineFloats)
+        *list++ = image.data + c * image.output + y * image.row + x;
+    return list;
+  }
 };
 
 class Call {
@@ -88,9 +132,9 @@ class Call {
   void bind(const Tensors& tensors) {
     for (const Step& step : plan_.steps) {
       const bool is_result = step.out.channels == 0;
-      Bound& bound = steps_.emplace_back(Bound{&step, row_step(step.kind), weight_operand(tensors, step.weight, extent_),
-                                               weight_operand(tensors, step.bias, extent_),
-                                               image_operand(tensors, step.image, is_result ? step.in[0] : step.out, extent_)});
+      Bound& bound = steps_.emplace_back(
+          Bound{&step, row_step(step.kind), weight_operand(tensors, step.weight, extent_),
+                weight_operand(tensors, step.bias, extent_), image_operand(tensors, step.image, moved(step), extent_)});
       if (is_result) require_contiguous(checked(tensors, std::max(step.image, step.weight.tensor)));
       if (is_result && step.image >= 0)
         prefer_huge_pages(bound.image.first.data, extent_.batch * bound.image.batch_stride * sizeof(float));
@@ -108,24 +152,11 @@ class Call {
     return tile == 0 ? 0 : tile == tiles_ ? extent_.width : tile * (window_ - 2 * halo()) + halo();
   }
 
-  // Narrow tiles repeat their halos and fill vectors badly; wide ones leave the cache.
   void choose_tiles() {
-    const auto floats = [&](Index width) {
-      Index total = 0;
-      for (int level = 0; level < plan_.levels; ++level) total += ring_rows_[level] * whole_vectors(width >> level);
-      return total;
-    };
-    const auto cost = [&](Index width) {
-      const double size = floats(width), spilled = std::max(0.0, 1 - kCacheFloats / size);
-      return (size + floats(2 * kLanes) / 2.0) * (1 + 0.8 * spilled);
-    };
-    tiles_ = 1, window_ = extent_.width;
-    double least = extent_.width <= 2048 ? cost(extent_.width) : 1e300;
-    for (Index window = std::max(64, 4 * halo()); window < std::min<Index>(extent_.width, 2048); window += 16) {
-      const Index stride = window - 2 * halo(), full = (extent_.width - window + stride - 1) / stride;
-      const double total = full * cost(window) + cost(extent_.width - full * stride);
-      if (total < least) least = total, tiles_ = full + 1, window_ = window;
-    }
+    tiles_ = (extent_.width + kWidestTile - 1) / kWidestTile;
+    const Index columns = extent_.width + 2 * halo() * (tiles_ - 1), grain = std::max(32, unit_);
+    window_ = std::min(extent_.width, (columns + tiles_ * grain - 1) / (tiles_ * grain) * grain);
+    while (tiles_ > 1 && tile_edge(tiles_ - 1) + halo() >= extent_.width) --tiles_;
   }
 
   // An odd number of vectors spreads the channels over the cache's sets; the spare one holds the padding.
@@ -137,6 +168,12 @@ class Call {
       level_start_[level] = thread_size_ + kLanes;
       thread_size_ += ring_rows_[level] * pitch_for(window_ >> level) + 5 * kLanes;  // strided steps read past the end
     }
+    lines_start_ = thread_size_;
+    for (const Step& step : plan_.steps)
+      if (step.image >= 0) {
+        const Index lines = (window_ >> step.level) / PrefetchList::kLineFloats + 2;
+        thread_size_ += whole_vectors(moved(step).channels * lines * sizeof(PrefetchList::Line) / sizeof(float));
+      }
     scratch_start_ = thread_size_;
     for (Bound& bound : steps_) {
       if (!bound.sums_size) continue;
@@ -161,7 +198,8 @@ class Call {
     const Index begin = first_strip(thread), end = first_strip(thread + 1), each = strips_per_sample();
     for (Index sample = begin / each; sample * each < end; ++sample) {
       for (const Bound& bound : steps_)
-        if (bound.step->per_sample || sample == begin / each) std::fill_n(sums(bound, thread, sample), bound.sums_size, 0.f);
+        if (bound.step->per_sample || sample == begin / each)
+          std::fill_n(sums(bound, thread, sample), bound.sums_size, 0.f);
       for (Index tile = 0; tile < tiles_; ++tile) {
         const auto row = [&](Index strip) -> int {
           return (std::clamp<Index>(strip - sample * each, 0, each) + tiles_ - 1 - tile) / tiles_ * unit_;
@@ -199,7 +237,8 @@ class Call {
     work.pixels = pixels(level);
     work.sums = sums(bound, thread, task.sample);
     work.scratch = memory + scratch_start_;
-    const int top = std::max(0, task.top - step.margin), bottom = std::min<Index>(extent_.height, task.bottom + step.margin);
+    const int top = std::max(0, task.top - step.margin),
+              bottom = std::min<Index>(extent_.height, task.bottom + step.margin);
     return {work, top + step.lag, bottom - (1 << level) + step.lag};
   }
 
@@ -207,22 +246,30 @@ class Call {
 
   void run_task(const Task& task, int thread, Scheduled* schedule, double* seconds) const {
     using Clock = std::chrono::steady_clock;
+    PrefetchList prefetch;
     int first = INT_MAX, last = INT_MIN;
     for (size_t i = 0; i < steps_.size(); ++i) {
       schedule[i] = prepare(steps_[i], task, thread);
+      schedule[i].work.prefetch = &prefetch;
       first = std::min(first, schedule[i].first_tick), last = std::max(last, schedule[i].last_tick);
     }
-    for (int tick = first; tick <= last; ++tick)
+    auto* const lines = reinterpret_cast<PrefetchList::Line*>(memory_ + thread * thread_size_ + lines_start_);
+    for (int tick = first; tick <= last; ++tick) {
+      auto* end = lines;
+      if (extent_.batch * extent_.height * extent_.width >= kLeastPixelsToPrefetch)
+        for (size_t i = 0; i < steps_.size(); ++i) end = schedule[i].list_lines(tick, end);
+      prefetch = {lines, end};
       for (size_t i = 0; i < steps_.size(); ++i) {
-        const auto& [work, first_tick, last_tick] = schedule[i];
+        const Work& work = schedule[i].work;
         const Step& step = *work.step;
-        if (tick < first_tick || tick > last_tick || (tick - step.lag) & ((1 << step.level) - 1)) continue;
-        const int y = (tick - step.lag) >> step.level;
+        const int y = schedule[i].row_at(tick);
+        if (y < 0) continue;
         const auto start = seconds ? Clock::now() : Clock::time_point{};
         steps_[i].function(work, y);
         if (step.padded) pad(work.out, y);
         if (seconds) seconds[i] += std::chrono::duration<double>(Clock::now() - start).count();
       }
+    }
   }
 
   static void pad(const Rows& rows, int y) {
@@ -258,7 +305,7 @@ class Call {
   std::vector<Bound> steps_;
   Index ring_rows_[kMostLevels] = {}, level_start_[kMostLevels] = {};
   Index tiles_, window_, strips_, threads_;  // a strip is `unit_` rows of one tile
-  Index thread_size_, scratch_start_, sums_size_ = 0;
+  Index thread_size_, lines_start_, scratch_start_, sums_size_ = 0;
   float* memory_ = nullptr;
 };
 

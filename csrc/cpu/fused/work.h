@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "common/plan.h"
+#include "cpu/fused/prefetch.h"
 #include "cpu/simd.h"
 
 #define CASSI_UNROLL _Pragma("GCC unroll 16")
@@ -69,7 +70,8 @@ struct Work {
   bool at_left, at_right;       // whether the row ends where the image does
   float pixels;                 // of one whole image
   float* sums;                  // a reduction's, for this thread
-  float* scratch;               // for one step's own use
+  PrefetchList* prefetch;
+  float* scratch;  // for one step's own use
 };
 
 using RowStep = void(const Work& work, int y);
