@@ -4,10 +4,8 @@ import argparse
 import datetime
 import importlib
 import json
-import os
 import pkgutil
 import platform
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -16,12 +14,10 @@ import torch
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.timing import OURS, Comparison
+from benchmarks.timing import OURS, Comparison, keep_freed_memory
 from cassi_fast.ops.backends import instruction_sets
 
 HERE = Path(__file__).parent
-# Without these glibc returns large blocks to the system, and page faults slow the peers far more than us.
-ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "16000000000"}
 
 
 def hardware(device: torch.device) -> dict[str, Any]:
@@ -63,8 +59,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.suites) - set(suites):
         parser.error(f"expected suites among {suites}, got {sorted(unknown)}")
-    if not ALLOCATOR.items() <= os.environ.items():
-        os.execve(sys.executable, sys.orig_argv, os.environ | ALLOCATOR)
+    keep_freed_memory()
 
     out = options.out or HERE / "results" / f"{options.device.type}.json"
     out.parent.mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,7 @@
 """Times contenders side by side, once they are shown to agree."""
 
+import os
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,6 +24,13 @@ class Comparison:
 
     def speedup(self, contender: str) -> float:
         return self.seconds[contender]["median"] / self.seconds[OURS]["median"]
+
+
+def keep_freed_memory() -> None:
+    """Start this program again unless glibc keeps large blocks: page faults would slow the peers far more than us."""
+    settings = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "16000000000"}
+    if not settings.items() <= os.environ.items():
+        os.execve(sys.executable, sys.orig_argv, os.environ | settings)
 
 
 def relative_error(actual: Any, expected: Any) -> float:
@@ -75,5 +84,7 @@ def compare(
             duration = timed(run)[0]
             samples[name].append(timed(run)[0] if duration < 0.05 else duration)
     for name, durations in samples.items():
-        summary[name].update(zip(("q10", "median", "q90"), np.quantile(durations, (0.1, 0.5, 0.9)).tolist(), strict=True))
+        summary[name].update(
+            zip(("q10", "median", "q90"), np.quantile(durations, (0.1, 0.5, 0.9)).tolist(), strict=True)
+        )
     return Comparison(work, summary, dict(targets or {}))

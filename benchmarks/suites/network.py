@@ -13,6 +13,7 @@ from benchmarks.reference import Reference
 from benchmarks.suites import Cases
 from benchmarks.timing import OURS, Comparison, compare
 from cassi_fast.models.ldm_dun.published import from_published
+from cassi_fast.ops.backends import instruction_set, instruction_sets
 from cassi_fast.ops.replay import Replay
 
 EAGER, COMPILED = "reference", "reference, torch.compile"
@@ -49,12 +50,12 @@ WORK = {
 }
 
 
-def scene(work: Work, device: torch.device) -> tuple[cf.CASSI, Tensor, Tensor, Tensor]:
+def scene(batch: int, height: int, width: int, device: torch.device) -> tuple[cf.CASSI, Tensor, Tensor, Tensor]:
     """A camera, a measurement, its cube, and the diffusion's noise."""
     torch.manual_seed(0)
-    camera = cf.CASSI(torch.rand(work.height, work.width), BANDS).to(device)
-    truth = torch.rand(work.batch, BANDS, work.height, work.width, device=device)
-    return camera, camera(truth), truth, torch.randn(work.batch, 16, 256, device=device)
+    camera = cf.CASSI(torch.rand(height, width), BANDS).to(device)
+    truth = torch.rand(batch, BANDS, height, width, device=device)
+    return camera, camera(truth), truth, torch.randn(batch, 16, 256, device=device)
 
 
 def saved_bytes(loss: Callable[[], Tensor], model: nn.Module) -> int:
@@ -92,7 +93,7 @@ def training_step(model: nn.Module, loss: Callable[[], Tensor]) -> Callable[[], 
 def contenders(
     work: Work, device: torch.device, compiled: bool, precision: torch.dtype
 ) -> tuple[dict[str, Callable[[], Tensor]], dict[str, Any]]:
-    camera, y, truth, noise = scene(work, device)
+    camera, y, truth, noise = scene(work.batch, work.height, work.width, device)
     phi = camera.sheared_mask()
     reference = Reference("sim3" if work.stages == 3 else "simN", work.stages).to(device).eval()
     ours = from_published(reference.checkpoint(), work.stages).to(device)
@@ -136,7 +137,7 @@ def measure(name: str, *, work: Work, device: torch.device, compiled: bool, prec
 
 def measure_gap_projection(name: str, *, device: torch.device) -> Comparison:
     """No published code has this form, so it is checked against its plain definition and timed beside the released one."""
-    camera, y, _, _ = scene(WORK[device.type][0], device)
+    camera, y, _, _ = scene(1, 256, 256, device)
     model, released = cf.LDMDUN(projection="gap").to(device), cf.LDMDUN().to(device)
     for denoiser in model.denoisers:
         nn.init.normal_(denoiser.get_parameter("mapping"), std=0.1)
@@ -144,6 +145,13 @@ def measure_gap_projection(name: str, *, device: torch.device) -> Comparison:
         runs = {OURS: lambda: model(y, camera), "plain PyTorch": cf.backend("torch")(lambda: model(y, camera))}
         floors = {"cassi_fast, learned projection": lambda: released(y, camera)}
         return compare(name, runs, floors=floors, tolerance=1e-2 if device.type == "cuda" else 1e-4)
+
+
+def measure_avx2(name: str) -> Comparison:
+    """Ours is held to AVX2, while the reference uses all that the processor has."""
+    runs, _ = contenders(WORK["cpu"][0], torch.device("cpu"), False, torch.float32)
+    runs[OURS] = instruction_set("avx2")(runs[OURS])
+    return compare(name, runs, targets={EAGER: 3.5})
 
 
 def cases(device: torch.device, compiled: bool) -> Cases:
@@ -154,4 +162,6 @@ def cases(device: torch.device, compiled: bool) -> Cases:
             name += f", {work.batch} × {work.height} × {work.width}" + ", bfloat16" * (precision == torch.bfloat16)
             found[name] = functools.partial(measure, work=work, device=device, compiled=compiled, precision=precision)
     found["GAP projection, 3 stages, 1 × 256 × 256"] = functools.partial(measure_gap_projection, device=device)
+    if device.type == "cpu" and "avx2" in instruction_sets():
+        found["AVX2 only, 3 stages, 1 × 256 × 256"] = measure_avx2
     return found

@@ -172,5 +172,5 @@ def gram(a: Value, b: Value, groups: int) -> Value:
         shape = (a.channels, a.channels // groups)
         return Node("correlate", (a, b), a.channels, a.level, groups=groups, per_sample=True, shape=shape)
     a, b = (_for_sums(x).flatten(2).unflatten(1, (groups, -1)) for x in (a, b))
-    with torch.autocast(a.device.type, enabled=False):
+    with torch.autocast("cpu" if a.is_meta else a.device.type, enabled=False):
         return (a @ b.mT).flatten(1, 2)

@@ -1,0 +1,99 @@
+"""``python -m benchmarks.shares``: where LDM-DUN's time goes on a CPU, and how far each part is from the floor.
+
+The floor is the time that its multiply-adds alone would take at the processor's measured peak rate.
+"""
+
+import argparse
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+from unittest import mock
+
+import torch
+from rich.console import Console
+from rich.table import Table
+from torch import Tensor
+
+import cassi_fast as cf
+from benchmarks.suites.network import scene
+from benchmarks.timing import keep_freed_memory, timed
+from cassi_fast.ops import backends
+from cassi_fast.ops.fused import native
+from cassi_fast.ops.fused.graph import Program
+from cassi_fast.ops.fused.schedule import Step, schedule
+
+ROUNDS = 5
+
+
+def peak_rate() -> float:
+    """Multiply-adds a second, on all of torch's threads."""
+    runs = [timed(lambda: backends.cpu_kernels().multiply_adds(10**7, torch.get_num_threads())) for _ in range(ROUNDS)]
+    return max(count / seconds for seconds, count in runs)
+
+
+def multiply_adds(step: Step, pixels: int) -> float:
+    if step.weight is None or step.kind in ("spread", "pixel_sum"):
+        return 0
+    _, outputs, inputs, rows, columns = step.weight
+    return outputs * inputs * rows * columns * pixels / 4 ** (step.level + (step.kind == "grow"))
+
+
+def step_name(step: Step) -> str:
+    if step.weight is None or not step.kind.startswith(("convolve", "correlate")):
+        return step.kind
+    return f"{step.kind} {step.weight.rows} × {step.weight.columns}{', grouped' if step.groups > 4 else ''}"
+
+
+def table(title: str, seconds: Counter[str], work: Counter[str], total: float, rate: float) -> Table:
+    result = Table(title, "ms", "share", "floor ms", "× floor")
+    rows = [(name, duration) for name, duration in seconds.most_common() if duration > total / 200]
+    for name, duration in [*rows, ("all else", total - sum(duration for _, duration in rows)), ("total", total)]:
+        floor = (work.total() if name == "total" else work[name]) / rate
+        against_floor = (f"{1e3 * floor / ROUNDS:.1f}", f"{duration / floor:.1f}") if floor else ()
+        result.add_row(name, f"{1e3 * duration / ROUNDS:.1f}", f"{duration / total:.0%}", *against_floor)
+    return result
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", type=int, nargs=2, default=(256, 256), metavar=("H", "W"))
+    parser.add_argument("--backward", action="store_true")
+    options = parser.parse_args()
+    keep_freed_memory()
+    camera, y, truth, _ = scene(1, options.size[0], options.size[1], torch.device("cpu"))
+    model = cf.LDMDUN()
+    calls: list[tuple[Program, int, float, list[float]]] = []
+
+    def run() -> Any:
+        return model.loss(y, camera, truth).backward() if options.backward else torch.no_grad()(model)(y, camera)
+
+    def profiled(program: Program, tensors: Sequence[Any], results: Sequence[Tensor]) -> None:
+        batch, height, width = native.extent(program, tensors[0])
+        plan, start = native.plan(program, backends.cpu_kernels()), time.perf_counter()
+        steps = plan.profile([*tensors, *results], batch, height, width, torch.get_num_threads())
+        calls.append((program, batch * height * width, time.perf_counter() - start, steps))
+
+    run()
+    with mock.patch.object(native, "run", profiled):
+        total = sum(timed(run)[0] for _ in range(ROUNDS))
+
+    counters: list[Any] = [Counter() for _ in range(4)]
+    operation_seconds, operation_work, step_seconds, step_work = counters
+    schedules = {program: schedule(program) for program in {call[0] for call in calls}}
+    for program, pixels, seconds, durations in calls:
+        operation_seconds[program.name] += seconds
+        for step, duration in zip(schedules[program], durations, strict=True):
+            operation_work[program.name] += multiply_adds(step, pixels)
+            step_seconds[step_name(step)] += duration
+            step_work[step_name(step)] += multiply_adds(step, pixels)
+    rate = peak_rate()
+    Console().print(
+        f"Peak: {rate / 1e9:.0f} G multiply-adds a second. Work: {step_work.total() / ROUNDS / 1e9:.1f} G.",
+        table("operation", operation_seconds, operation_work, total, rate),
+        table("row step", step_seconds, step_work, total, rate),
+    )
+
+
+if __name__ == "__main__":
+    main()
