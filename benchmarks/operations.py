@@ -33,7 +33,7 @@ def examples(
 ) -> dict[str, Callable[[], Example]]:
     """Makers of each operation's arguments at a ``level`` (0 to 2) of a denoiser that is ``channels`` wide at the top.
 
-    ``height`` and ``width`` are that level's, and multiples of 4. After a slash, a name tells forms of one operation apart.
+    ``height`` and ``width`` are that level's, and multiples of 4. A slash sets off an operation's other forms.
     """
     wide, heads, tokens, split = channels * 2**level, 2**level, 16 // 4**level, level > 0
     c, hidden = wide // 2 if split else wide, int(2.66 * wide)

@@ -75,7 +75,7 @@ def saved_bytes(loss: Callable[[], Tensor], model: nn.Module) -> int:
 
 
 def training_step(model: nn.Module, loss: Callable[[], Tensor]) -> Callable[[], Tensor]:
-    """Forward, backward, clipping and Adam. Returns the loss and the gradient's norm, which contenders must agree on."""
+    """Forward, backward, clipping and Adam. Returns the loss and the gradient norm, for contenders to agree on."""
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimiser = torch.optim.Adam(parameters, 4e-4, fused=True, capturable=parameters[0].is_cuda)
 
@@ -99,7 +99,7 @@ def contenders(
     ours = from_published(reference.checkpoint(), work.stages).to(device)
     best = copy.deepcopy(reference).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     torch.compiler.reset()
-    options = {"freezing": not work.training, "triton.cudagraphs": device.type == "cuda"}
+    options: dict[str, Any] = {"freezing": not work.training, "triton.cudagraphs": device.type == "cuda"}
 
     def autocast(function: Callable[..., Tensor], *arguments: Any, **named: Any) -> Callable[[], Tensor]:
         narrowed = torch.autocast(device.type, precision, precision != torch.float32, cache_enabled=False)
@@ -136,7 +136,7 @@ def measure(name: str, *, work: Work, device: torch.device, compiled: bool, prec
 
 
 def measure_gap_projection(name: str, *, device: torch.device) -> Comparison:
-    """No published code has this form, so it is checked against its plain definition and timed beside the released one."""
+    """No published code has this form, so it is checked against its plain definition."""
     camera, y, _, _ = scene(1, 256, 256, device)
     model, released = cf.LDMDUN(projection="gap").to(device), cf.LDMDUN().to(device)
     for denoiser in model.denoisers:

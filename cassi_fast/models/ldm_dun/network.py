@@ -37,7 +37,7 @@ class LDMDUN(nn.Module):
 
     def __init__(self, stages: int = 3, **settings: Any) -> None:
         super().__init__()
-        published = {"shared": True, "prior": "last"} if stages > 3 else {}
+        published: dict[str, Any] = {"shared": True, "prior": "last"} if stages > 3 else {}
         self.config = config = LDMDUNConfig.create(stages=stages, **published | settings)
         sets = range(config.stage_weights[-1] + 1)
         with_prior = {"all": sets, "last": sets[-1:], "none": ()}[config.prior]

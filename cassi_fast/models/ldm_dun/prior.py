@@ -1,5 +1,7 @@
 """The latent prior: its encoders, the diffusion that generates it, and its coarser forms."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -107,7 +109,7 @@ class Diffusion(nn.Module):
         self.schedule: Tensor
         self.register_buffer("schedule", schedule.float(), persistent=False)
 
-    def _mlp(self, condition: Tensor, time: Tensor) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+    def _mlp(self, condition: Tensor, time: Tensor) -> tuple[Tensor, Sequence[Tensor], Sequence[Tensor]]:
         of_condition, of_z = self.first.weight.split(TOKEN_WIDTH + 1, 1)
         weights, biases = ([layer.get_parameter(name) for layer in self.layers] for name in ("weight", "bias"))
         return diffusion.conditioning(condition, time, of_condition, self.first.bias), [of_z, *weights], biases

@@ -12,7 +12,7 @@ from .graph import REDUCTIONS, Kind, Node, Operand, Program
 
 
 def backward_program(forward: Program, wanted: Sequence[int]) -> Program:
-    """Takes ``forward``'s operands and then its results' gradients; returns the gradients of the operands ``wanted``."""
+    """Takes ``forward``'s operands, then its results' gradients; returns the gradients of the operands ``wanted``."""
     # Each node's gradient is a sum of terms, each of which covers the channels from some start.
     terms: dict[Node, list[tuple[int, Node]]] = defaultdict(list)
     found: dict[int, Node] = {}
