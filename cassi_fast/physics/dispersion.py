@@ -40,10 +40,12 @@ def normalised(offsets: Iterable[float]) -> tuple[float, ...]:
 
 def band_offsets(bands: int, step: float | None = None, offsets: Iterable[float] | None = None) -> tuple[float, ...]:
     """Each band's offset in pixels, from a step (2 by default) or from a list, with 0 as the smallest."""
-    if not isinstance(bands, Integral) or bands < 1:
+    if not isinstance(bands, int | Integral) or bands < 1:
         raise ValueError(f"expected a positive whole number of bands, got {bands!r}")
     if offsets is None:
         step = DEFAULT_STEP if step is None else step
+        if isinstance(step, int) and step > 0:  # the usual case, on every call of a GAPStep
+            return tuple(map(float, range(0, bands * step, step)))
         if not isinstance(step, Real) or not math.isfinite(step):
             raise ValueError(f"expected step to be a finite number of pixels, got {step!r}")
         return normalised([band * step for band in range(bands)])

@@ -13,6 +13,20 @@ CASSI_SHARED double* gram_at(const Solve& job, int64_t mask, Pixel pixel) {
   return job.gram + 2 * ((mask * job.geometry.rows + pixel.row) * job.geometry.cols + pixel.col);
 }
 
+// What one tap of a band adds to ΦΦᵀ. In float64, so that a singular matrix stays far closer to singular than kSingular.
+struct GramWeights {
+  double square, cross;
+
+  CASSI_SHARED GramWeights(Offset offset, int tap)
+      : square(double{offset.weight(tap)} * offset.weight(tap)),
+        cross(tap ? 0 : double{offset.weight(0)} * offset.weight(1)) {}
+
+  CASSI_SHARED void add(double mask, double& diagonal, double& beside) const {
+    diagonal += square * (mask * mask);
+    beside += cross * (mask * mask);
+  }
+};
+
 // Solves Lines neighbouring lines along the dispersion at once, which hides the latency of each one's recurrence.
 // A line's consecutive values lie `pitch` apart in `scratch`.
 template <int Lines>

@@ -13,17 +13,17 @@ from cassi_fast.ops.physics.definitions import divide, extent, is_whole
 
 
 @functools.cache
-def cuda_module_problem() -> str | None:
-    """Why the CUDA module cannot be used here, if it cannot."""
+def cuda_module_problem(device: int = 0) -> str | None:
+    """Why the CUDA module cannot be used on a GPU, if it cannot."""
     try:
-        return backends.kernels("_cuda").problem() or None
+        return backends.kernels("_cuda").problem(device) or None
     except ImportError as error:
         return f"the CUDA module is built only where nvcc is found: {error.__cause__}"
 
 
 @functools.cache
-def _gpu_kernels(bands: int) -> ModuleType:
-    problem = cuda_module_problem()
+def _gpu_kernels(device: int, bands: int) -> ModuleType:
+    problem = cuda_module_problem(device)
     if problem is None and bands > (most := backends.kernels("_cuda").MAX_BANDS):
         problem = f"the CUDA module takes up to {most} bands"
     if problem is None:
@@ -38,7 +38,8 @@ def _kernels(backend: str, tensor: Tensor, bands: int) -> tuple[ModuleType, int]
         return backends.kernels("physics"), 0
     if tensor.is_cpu:
         return backends.cpu_kernels(), torch.get_num_threads()
-    return _gpu_kernels(bands), torch._C._cuda_getCurrentRawStream(tensor.get_device())
+    device = tensor.get_device()
+    return _gpu_kernels(device, bands), torch._C._cuda_getCurrentRawStream(device)
 
 
 def new_image(cube: Tensor, mask: Tensor, offsets: Sequence[float], vertical: bool) -> Tensor:

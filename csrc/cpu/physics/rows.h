@@ -13,6 +13,8 @@ namespace cassi::physics {
 
 using simd::Vec;
 
+constexpr int kLineBytes = 64, kLineFloats = kLineBytes / sizeof(float);
+
 struct WholeVector {
   int first;
   CASSI_INLINE Vec load(const float* row) const { return simd::load(row + first); }
@@ -29,6 +31,7 @@ struct LastVector {
 template <typename Step>
 CASSI_INLINE void each_vector(int count, Step step) {
   int first = 0;
+#pragma GCC unroll 4
   for (; first + simd::kLanes <= count; first += simd::kLanes) step(WholeVector{first});
   if (first < count) step(LastVector{first, count - first});
 }
@@ -49,52 +52,119 @@ CASSI_INLINE const float* read(const View& view, int64_t sample, int band, Pixel
   return buffer;
 }
 
+// The vector at `col` of a row of `length` floats. What lies outside the row is not touched, and reads as 0.
+CASSI_INLINE Vec load_inside(const float* row, int col, int length) {
+#if defined(__AVX512F__)
+  const auto inside = _mm512_cmplt_epu32_mask((__m512i)(simd::lane_numbers() + col), _mm512_set1_epi32(length));
+  return _mm512_maskz_loadu_ps(inside, row + col);
+#elif defined(__AVX2__)
+  const simd::IntVec cols = simd::lane_numbers() + col;
+  return _mm256_maskload_ps(row + col, (__m256i)((cols >= 0) & (cols < length)));
+#else
+  Vec vector{};
+  for (int lane = 0; lane < simd::kLanes; ++lane)
+    if (col + lane >= 0 && col + lane < length) vector[lane] = row[col + lane];
+  return vector;
+#endif
+}
+
+// Into the second-level cache: the rows of different bands would evict each other from the first.
+CASSI_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+
+// Prefetches what `read` will be asked for in the next row.
+CASSI_INLINE void prefetch_below(const View& view, int64_t sample, int band, Pixel start, int shift, int count) {
+  if (view.col_stride != 1) return;
+  const int size = view.dtype == DType::kFloat32 ? sizeof(float) : sizeof(uint16_t);
+  const char* data = static_cast<const char*>(view.data);
+  const char* row = data + (view.at<char>(sample, band, {start.row + 1, start.col}, shift) - data) * size;
+#pragma GCC unroll 4
+  for (int64_t byte = 0; byte < int64_t{count} * size; byte += kLineBytes) prefetch(row + byte);
+}
+
+// Such an output is better written past the cache, which saves reading it first.
+inline bool exceeds_cache(const View& out) { return out.batch * out.bands * out.rows * out.cols > 1 << 22; }
+
+CASSI_INLINE void stream(const float* from, int count, float* to) {
+#if defined(__AVX2__)
+  const int head = std::min<int>(count, -reinterpret_cast<uintptr_t>(to) % kLineBytes / sizeof(float));
+  const int end = count - (count - head) % kLineFloats;
+  // A line that two rows share cannot be streamed, and a store that waits for it holds up all the others.
+  if (reinterpret_cast<uintptr_t>(to + 2 * count) % kLineBytes) prefetch(to + 2 * count);
+  each_vector(head, [=](auto at) { at.store(to, at.load(from)); });
+  for (int col = head; col < end; col += simd::kLanes)
+#if defined(__AVX512F__)
+    _mm512_stream_ps(to + col, simd::load(from + col));
+#else
+    _mm256_stream_ps(to + col, simd::load(from + col));
+#endif
+  each_vector(count - end, [=](auto at) { at.store(to + end, at.load(from + end)); });
+#else
+  std::copy_n(from, count, to);
+#endif
+}
+
 // A row of a contiguous output. The floats written to `values` are in the output once this has gone out of scope.
 class OutputRow {
  public:
-  CASSI_INLINE OutputRow(const View& out, int64_t sample, int band, int row, float* buffer)
-      : values(out.dtype == DType::kFloat32 ? out.at(sample, band, {row, 0}) : buffer),
-        out_(out),
+  CASSI_INLINE OutputRow(const View& out, int64_t sample, int band, int row, bool streaming, float* buffer)
+      : values(out.dtype == DType::kFloat32 && !streaming ? out.at(sample, band, {row, 0}) : buffer),
+        dtype_(out.dtype),
+        cols_(out.cols),
+        floats_(out.at(sample, band, {row, 0})),
         halves_(out.at<uint16_t>(sample, band, {row, 0})) {}
 
   CASSI_INLINE ~OutputRow() {
-    if (out_.dtype != DType::kFloat32) narrow(out_.dtype, values, out_.cols, halves_);
+    if (dtype_ != DType::kFloat32)
+      narrow(dtype_, values, cols_, halves_);
+    else if (values != floats_)
+      stream(values, cols_, floats_);
   }
 
   float* const values;
 
  private:
-  const View& out_;
+  DType dtype_;
+  int cols_;
+  float* floats_;
   uint16_t* halves_;
 };
 
-// A thread's own rows, each as long as the detector's.
+// A thread's own rows, each at least a vector longer than the detector's.
 struct Buffers {
   float* data;
   int64_t pitch;
   CASSI_INLINE float* operator[](int index) const { return data + index * pitch; }
 };
 
-// Calls `work(task, buffers)` for each of `tasks`, with `rows` buffers.
+// Calls `work(plane, row, buffers)` for every row of every plane. Each thread has its own copy of `work`.
 template <typename Work>
-void each_task(const Geometry& geometry, const Launch& launch, int64_t tasks, int rows, Work work) {
+void each_row(const Geometry& geometry, const Launch& launch, int64_t planes, int rows, int buffer_count, Work work) {
   constexpr int64_t kElementsPerThread = 1 << 15;  // fewer do not repay waking a thread
-  constexpr int kLine = 64 / sizeof(float);
   require(launch.device < 0, "expected CPU tensors");
-  const int64_t elements = geometry.batch * geometry.bands * geometry.rows * geometry.cols;
+  const int64_t tasks = planes * rows, elements = geometry.batch * geometry.bands * geometry.rows * geometry.cols;
+  if (tasks == 0) return;
   const int threads = std::max<int64_t>(1, std::min({launch.context, tasks, elements / kElementsPerThread}));
-  const int64_t pitch = (geometry.cols / kLine + 1) * kLine;
-  struct alignas(64) Line {
-    float values[kLine];
+  const int64_t pitch = (geometry.cols / kLineFloats + 2) * kLineFloats;
+  struct alignas(kLineBytes) Line {
+    float values[kLineFloats];
   };
-  const std::unique_ptr<Line[]> memory(new Line[threads * rows * pitch / kLine]);
+  const std::unique_ptr<Line[]> memory(new Line[threads * pitch * buffer_count / kLineFloats]);
   // A smaller team than torch's would make OpenMP stop threads and start them again, so the spare ones idle.
-#pragma omp parallel num_threads(threads > 1 ? launch.context : 1)
+#pragma omp parallel num_threads(threads > 1 ? launch.context : 1) firstprivate(work)
   {
     const int team = std::min(threads, omp_get_num_threads()), thread = omp_get_thread_num();
     if (thread < team) {
-      const Buffers buffers{reinterpret_cast<float*>(memory.get()) + thread * rows * pitch, pitch};
-      for (int64_t task = tasks * thread / team; task < tasks * (thread + 1) / team; ++task) work(task, buffers);
+      const Buffers buffers{reinterpret_cast<float*>(memory.get()) + thread * pitch * buffer_count, pitch};
+      const int64_t first = tasks * thread / team, end = tasks * (thread + 1) / team;
+      int64_t plane = first / rows;
+      int row = first % rows;
+      for (int64_t task = first; task < end; ++task) {
+        work(plane, row, buffers);
+        if (++row == rows) row = 0, ++plane;
+      }
+#if defined(__AVX2__)
+      _mm_sfence();  // streamed stores are not ordered by the barrier
+#endif
     }
   }
 }
