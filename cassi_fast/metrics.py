@@ -110,8 +110,8 @@ def sam(estimate: Array, truth: Array, *, band_axis: int | None = None) -> Any:
         total, count = x.new_zeros((), dtype=torch.float64), 0
         for spectra, true_spectra in zip(*(cube.flatten(1).split(4096, dim=1) for cube in (x, t)), strict=True):
             # float32's arc cosine would put 0.02° between identical spectra. Bands go last in memory for its norms.
-            pair = (part.T.double().contiguous().T[None, :, None] for part in (spectra, true_spectra))
-            angles = spectral_angle_mapper(*pair, reduction="none").flatten()
+            ours, theirs = (part.T.double().contiguous().T[None, :, None] for part in (spectra, true_spectra))
+            angles = spectral_angle_mapper(ours, theirs, reduction="none").flatten()
             lit = true_spectra.abs().amax(0) != 0
             total += (angles.masked_fill_(spectra.abs().amax(0) == 0, math.pi / 2)[lit]).sum()
             count += int(lit.sum())

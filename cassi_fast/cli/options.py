@@ -1,5 +1,6 @@
 """Options that several commands share, and how their text is read."""
 
+import contextlib
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -7,26 +8,24 @@ from typing import Annotated, Any, Literal
 import typer
 
 CAMERA, METHOD, RAW, CUBES, OUTPUT = "Camera", "Method", "Raw frames", "Cubes", "Output"
+MOST_BANDS = 10_000
 
 
 def numbers(text: str) -> tuple[float, ...]:
     """``1,2.5,4``, ``FIRST:LAST:STEP``, ``benchmark``, or a file that holds such a list."""
-    from cassi_fast.io import BENCHMARK_WAVELENGTHS, read_numbers
+    from cassi_fast.io import BENCHMARK_WAVELENGTHS, lists
 
     if text == "benchmark":
         return BENCHMARK_WAVELENGTHS
-    if re.fullmatch(r"[-+\d\s.,:eE\[\]]+", text):
-        try:
-            if ":" not in text:
-                return tuple(map(float, re.split(r"[,\s]+", text.strip("[], "))))
-            first, last, step = map(float, text.split(":"))
-            count = int((last - first) / step + 1e-9) + 1
-            if 1 <= count <= 10_000:
-                return tuple(first + index * step for index in range(count))
-        except (ValueError, ZeroDivisionError, OverflowError):
-            pass
-        raise ValueError(f"expected numbers such as 450,460,475 or FIRST:LAST:STEP, got {text!r}")
-    return read_numbers(text)
+    if not re.fullmatch(r"[-+\d\s.,;:eE\[\]]+", text):
+        return lists.read_numbers(text)
+    if ":" not in text:
+        return lists.parse_numbers(text)
+    with contextlib.suppress(ValueError, ArithmeticError):
+        first, last, step = map(float, text.split(":"))
+        if 1 <= (count := int((last - first) / step + 1e-9) + 1) <= MOST_BANDS:
+            return tuple(first + index * step for index in range(count))
+    raise ValueError(f"expected FIRST:LAST:STEP, such as 400:700:10, got {text!r}")
 
 
 def crop(text: str) -> tuple[slice, slice]:
@@ -64,7 +63,7 @@ Cubes = Annotated[
     list[str], typer.Argument(metavar="CUBE...", help="Cube files, folders of bands, or folders of these.")
 ]
 MASK = option(CAMERA, "The coded aperture: 2-D, per band, or sheared.", "FILE")
-Bands = Annotated[int | None, option(CAMERA, "The number of bands.")]
+Bands = Annotated[int | None, option(CAMERA, "The number of bands.", min=1, max=MOST_BANDS)]
 Step = Annotated[float | None, option(CAMERA, "Pixels between neighbouring bands; may be negative or fractional.")]
 Offsets = Annotated[Any, list_option(CAMERA, "Each band's shift in pixels, instead of --step:")]
 Axis = Annotated[Literal["width", "height"] | None, option(CAMERA, "The direction of the dispersion (default: width).")]

@@ -1,6 +1,8 @@
 """ENVI: a text header beside a file of raw values."""
 
 import math
+import re
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -9,7 +11,7 @@ import numpy as np
 from .stored import Contents, Stored
 
 DATA_SUFFIXES = ("", ".img", ".dat", ".raw", ".bsq", ".bil", ".bip", ".bin", ".cube")
-NANOMETRES_PER_UNIT = {"nm": 1, "nanometers": 1, "um": 1e3, "micrometers": 1e3, "microns": 1e3, "unknown": 1}
+WAVELENGTH_UNITS = re.compile(r"[^mc]m|nanomet.*|micro.*|unknown", re.IGNORECASE)  # their size tells nm from µm
 
 
 def envi_files(path: Path) -> tuple[Path, Path] | None:
@@ -31,16 +33,18 @@ def open_envi(path: Path) -> Contents:
     files = envi_files(path)
     if files is None:
         raise ValueError(f"expected ENVI's {'data file' if path.suffix.lower() == '.hdr' else '.hdr file'} beside it")
-    with warnings.catch_warnings():
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Parameters with non-lowercase names")
-        image = envi.open(*(str(file.resolve()) for file in files))
+        # Cameras write ° and µ in Windows code pages, which Spectral Python takes for a binary file.
+        header = Path(folder, "header.hdr")
+        header.write_text(files[0].read_text("utf-8-sig", "replace"), "ascii", "replace")
+        image = envi.open(str(header), str(files[1].resolve()))
     promised, size = image.offset + math.prod(image.shape) * image.sample_size, files[1].stat().st_size
     if size < promised:
         raise ValueError(f"its header promises {promised} bytes, but {files[1].name} has {size}")
 
     full_scale = image.scale_factor if "reflectance scale factor" in image.metadata else None
     contents = {"image": Stored(image.shape, lambda: np.array(image.open_memmap()), -1, True, full_scale)}
-    unit = NANOMETRES_PER_UNIT.get((image.bands.band_unit or "unknown").lower())
-    if image.bands.centers and unit:
-        contents["wavelengths"] = Stored.of(np.multiply(image.bands.centers, unit))
+    if image.bands.centers and WAVELENGTH_UNITS.fullmatch(image.bands.band_unit or "unknown"):
+        contents["wavelengths"] = Stored.of(image.bands.centers)
     return contents

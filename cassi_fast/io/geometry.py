@@ -11,10 +11,9 @@ from cassi_fast.physics.camera import CASSI
 from cassi_fast.physics.dispersion import Axis, band_offsets, is_vertical
 
 from .cube import BENCHMARK_WAVELENGTHS
-from .reading import Source, opened, stored_wavelengths
+from .reading import Source, is_ours, opened, stored_wavelengths
 from .stored import describe
 
-FORMAT_VERSION = 1
 KNOWN_STEP, KNOWN_BANDS = 2, (28, 24)  # the field's benchmark camera, and the endomicroscope of Meng et al. (2020)
 Offsets = tuple[float, ...]
 
@@ -40,20 +39,14 @@ class Geometry:
 
 def geometry_variables(camera: CASSI, wavelengths: Sequence[float] | None) -> dict[str, Any]:
     """The variables with which a measurement file records its camera, and the wavelengths if they are known."""
-    variables = {
-        "cassi_format": FORMAT_VERSION,
-        "offsets": camera.offsets,
-        "along_height": int(camera.axis == "height"),
-    }
+    variables = {"offsets": camera.offsets, "along_height": int(camera.axis == "height")}
     return variables | ({"wavelengths": wavelengths} if wavelengths else {})
 
 
 def recorded_geometry(source: Source) -> Geometry | None:
     with opened(source) as (contents, _):
-        if "cassi_format" not in contents:
+        if not is_ours(contents) or "offsets" not in contents:
             return None
-        if (version := contents["cassi_format"].load().item()) > FORMAT_VERSION:
-            raise ValueError(f"expected format version {FORMAT_VERSION}, got {version}; update cassi-fast")
         return Geometry(
             offsets=contents["offsets"].load().ravel().tolist(),
             axis="height" if contents["along_height"].load().item() else "width",
@@ -149,7 +142,7 @@ def _offsets(
             raise ValueError(f"{extra} extra {lines} give no whole step for {bands} bands; set --step or --offsets")
         return band_offsets(bands, extra // max(bands - 1, 1), None), "the number of bands and the shapes"
     if step is not None:
-        if abs(step) < 1 or extra == 0:
+        if not 1 <= abs(step) <= extra:
             raise ValueError(f"{extra} extra {lines} at step {step:g} leave the number of bands open; set --bands")
         return band_offsets(math.floor(extra / abs(step) + 1e-9) + 1, step, None), "the step and the shapes"
     if extra / KNOWN_STEP + 1 in KNOWN_BANDS:

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-import imagecodecs
 import imageio.v3 as iio
 import numpy as np
 import tifffile
@@ -43,6 +42,8 @@ def grey(image: np.ndarray) -> np.ndarray:
 def open_picture(path: Path) -> Contents:
     def fetch() -> np.ndarray:
         if path.suffix.lower() == ".png":  # Pillow would cut 16-bit RGB down to 8 bits
+            import imagecodecs
+
             return grey(imagecodecs.png_decode(path.read_bytes()))
         return grey(iio.imread(path, plugin="pillow"))
 
@@ -129,13 +130,15 @@ def _folder_wavelengths(files: list[Path]) -> list[float] | None:
     if wavelengths := _nanometres(names):
         return wavelengths
     columns = zip(*(map(float, NUMBER.findall(name)) for name in names), strict=True)
-    numbers = next((list(column) for column in columns if len(set(column)) > 1), [0.0])
+    numbers = next((list(column) for column in columns if len(set(column)) > 1), [0.0] * len(files))
     gaps = np.diff(numbers)
+    if not gaps.all():
+        raise ValueError(f"expected one image per band, but number {numbers[gaps.argmin()]:g} is there twice")
     if gaps.size and np.median(gaps) == 1 and gaps.max() > 1:
         raise ValueError(f"expected consecutive bands, but number {numbers[gaps.argmax()] + 1:g} is missing")
     if usual.endswith("_ms_#") and numbers == list(range(1, 32)):
         return list(CAVE_WAVELENGTHS)
-    return numbers if numbers[0] >= 300 and numbers[-1] <= 2600 and gaps.min() > 1 else None
+    return numbers if len(files) > 1 and numbers[0] >= 300 and numbers[-1] <= 2600 and gaps.min() > 1 else None
 
 
 def open_folder(folder: Path) -> Contents:

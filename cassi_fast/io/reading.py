@@ -22,6 +22,7 @@ OPENERS: dict[str, Callable[[Path], Contents]] = {
     **dict.fromkeys(images.TIFF_SUFFIXES + images.PICTURE_SUFFIXES, images.open_image),
     ".hdr": envi.open_envi,
 }
+VERSION_NAME, FORMAT_VERSION = "cassi_format", 1  # in the .mat and .npz files that we write
 CUBE_NAMES = ("img", "img_expand", "truth", "cube")
 ESTIMATE_NAMES = ("pred", "recon", "res", "img", "cube")
 MASK_NAMES = ("mask", "mask_3d_shift")
@@ -73,7 +74,7 @@ def _last_part(name: str) -> str:
     return re.split(r"[./]", name)[-1].lower()
 
 
-def _choose(contents: Contents, variable: str | None, names: Sequence[str], ranks: Sequence[int], what: str) -> str:
+def choose(contents: Contents, variable: str | None, names: Sequence[str], ranks: Sequence[int], what: str) -> str:
     listing = ", ".join(f"{name} ({describe(stored.shape)})" for name, stored in contents.items()) or "no arrays"
     fitting = [name for name, stored in contents.items() if stored.rank in ranks]
     if variable is not None:
@@ -86,10 +87,18 @@ def _choose(contents: Contents, variable: str | None, names: Sequence[str], rank
             return named[0]
     if len(fitting) > 1:
         raise ValueError(f"found {listing}; name the one you mean, as in FILE:{fitting[0]}")
-    # A mask is never taken for a frame, nor a frame for a mask.
-    if not fitting or _last_part(fitting[0]) in (FRAME_NAMES if names == MASK_NAMES else MASK_NAMES):
+    if not fitting:
         raise ValueError(f"expected {what}, found {listing}")
     return fitting[0]
+
+
+def is_ours(contents: Contents) -> bool:
+    """Whether this package wrote the file."""
+    if VERSION_NAME not in contents:
+        return False
+    if (version := contents[VERSION_NAME].load().item()) > FORMAT_VERSION:
+        raise ValueError(f"expected format version {FORMAT_VERSION}, got {version}; update cassi-fast")
+    return True
 
 
 def stored_wavelengths(contents: Contents) -> tuple[float, ...] | None:
@@ -138,8 +147,9 @@ def read_cube(
     open, and so does knowing the number of ``bands``. Variables with one of the ``names`` are preferred.
     """
     with opened(source) as (contents, variable):
-        name = _choose(contents, variable, names, [3], "a cube")
+        name = choose(contents, variable, names, [3], "a cube")
         known = stored_wavelengths(contents) if wavelengths is None else tuple(map(float, wavelengths))
+        band_axis = -1 if is_ours(contents) and band_axis is None else band_axis
         data = _bands_first(contents[name], band_axis, len(known) if known else bands)
         check_finite(data)
         full_scale = contents[name].full_scale or FULL_SCALES.get(data.dtype.name)
@@ -152,7 +162,7 @@ def read_cube(
 def read_mask(source: Source, *, band_axis: int | None = None, bands: int | None = None) -> np.ndarray:
     """A float32 mask, (H, W) or (L, H, ·). A mask of whole numbers is divided by its maximum."""
     with opened(source) as (contents, variable):
-        stored = contents[_choose(contents, variable, MASK_NAMES, [2, 3], "a mask")]
+        stored = contents[choose(contents, variable, MASK_NAMES, [2, 3], "a mask")]
         mask = stored.load().squeeze() if stored.rank == 2 else _bands_first(stored, band_axis, bands)
         mask = np.ascontiguousarray(mask, np.float32)
         check_finite(mask)
@@ -164,29 +174,8 @@ def read_mask(source: Source, *, band_axis: int | None = None, bands: int | None
 def read_frame(source: Source, *, names: Sequence[str] = FRAME_NAMES, finite: bool = True) -> np.ndarray:
     """One float32 detector frame (H, W) in the file's own units, preferring variables with these ``names``."""
     with opened(source) as (contents, variable):
-        stored = contents[_choose(contents, variable, names, [2], "one 2-D frame")]
+        stored = contents[choose(contents, variable, names, [2], "one 2-D frame")]
         frame = np.ascontiguousarray(stored.load().squeeze(), np.float32)
         if finite:
             check_finite(frame)
         return frame
-
-
-def read_numbers(source: Source) -> tuple[float, ...]:
-    """A list of numbers, such as wavelengths: a vector in any format above, or a text file's one row or column."""
-    path, _ = split_source(source)
-    if path.suffix.lower() in OPENERS or not path.is_file():
-        with opened(source) as (contents, variable):
-            name = _choose(contents, variable, WAVELENGTH_NAMES, [1], "a list of numbers")
-            return tuple(contents[name].load().ravel().astype(float).tolist())
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    rows = [row for line in text.splitlines() if (row := re.findall(r"[^\s,;\"\[\]]+", line.partition("#")[0]))]
-    if len(rows) > 1 and not any(cell[-1].isdigit() and cell.lstrip("+-.")[:1].isdigit() for cell in rows[0]):
-        rows = rows[1:]  # a heading
-    try:
-        if not rows or (len(rows) > 1 and max(map(len, rows)) > 1):
-            raise ValueError(f"got {len(rows)} rows of up to {max(map(len, rows), default=0)}")
-        return tuple(float(cell) for row in rows for cell in row)
-    except ValueError as error:
-        raise ValueError(
-            f"{path}: expected one row or column of numbers, with decimal points, in UTF-8; {error}"
-        ) from None

@@ -1,13 +1,15 @@
 """Formats that hold named arrays: MATLAB, NumPy and HDF5."""
 
+import warnings
 import zipfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import h5py
 import numpy as np
+from numpy.lib import format as npy
 
 from .stored import Contents, Stored, smaller_end
 
@@ -16,9 +18,14 @@ MATLAB_TYPES = {"double": "float64", "single": "float32", "logical": "bool"} | {
 }
 
 
+def _npy_shape(stream: IO[bytes]) -> tuple[int, ...]:
+    is_first_version = npy.read_magic(stream) == (1, 0)
+    return (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(stream)[0]
+
+
 def open_npy(path: Path) -> Contents:
-    mapped = np.load(path, mmap_mode="r", allow_pickle=False)
-    return {"array": Stored(mapped.shape, lambda: np.array(mapped))}
+    with path.open("rb") as stream:
+        return {"array": Stored(_npy_shape(stream), partial(np.load, path, allow_pickle=False))}
 
 
 def open_npz(path: Path) -> Contents:
@@ -30,11 +37,7 @@ def open_npz(path: Path) -> Contents:
     with zipfile.ZipFile(path) as archive:
         for member in archive.namelist():
             with archive.open(member) as stream:
-                old = np.lib.format.read_magic(stream) == (1, 0)
-                shape, _, _ = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(
-                    stream
-                )
-            contents[member.removesuffix(".npy")] = Stored(shape, partial(fetch, member))
+                contents[member.removesuffix(".npy")] = Stored(_npy_shape(stream), partial(fetch, member))
     return contents
 
 
@@ -72,19 +75,33 @@ def open_matlab(path: Path) -> Contents:
         # MATLAB stores whole-numbered doubles as small integers, which would pass for an 8- or 16-bit image.
         return array.astype(MATLAB_TYPES[matlab_class], copy=False) if array.dtype.kind in "ui" else array
 
-    contents = {}
+    contents: Contents = {}
     for name, shape, matlab_class in scipy.io.whosmat(path):
         if matlab_class == "struct":
-            struct = scipy.io.loadmat(path, variable_names=[name], simplify_cells=True, mat_dtype=True)[name]
-            contents.update(_fields(name, struct))
+            contents |= _struct(path, name)
         elif matlab_class in MATLAB_TYPES or matlab_class == "sparse":
             contents[name] = Stored(shape, partial(fetch, name, matlab_class))
     return contents
 
 
-def _fields(name: str, value: Any) -> Iterator[tuple[str, Stored]]:
-    if isinstance(value, dict):
-        for field, inner in value.items():
-            yield from _fields(f"{name}.{field}", inner)
-    elif isinstance(value, np.ndarray) and value.dtype.kind in "buif":
-        yield name, Stored.of(value)
+def _struct(path: Path, name: str) -> Contents:
+    """A struct's numeric fields, as STRUCT.FIELD."""
+    import scipy.io
+
+    def fields(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
+        if isinstance(value, dict):
+            for field, inner in value.items():
+                yield from fields(f"{name}.{field}", inner)
+        elif isinstance(value, np.ndarray) and value.dtype.kind in "buifc":
+            yield name, value
+
+    def load(as_class: bool) -> dict[str, np.ndarray]:
+        struct = scipy.io.loadmat(path, variable_names=[name], simplify_cells=True, mat_dtype=as_class)[name]
+        return dict(fields(name, struct))
+
+    arrays = load(as_class=False)
+    if integers := [field for field, array in arrays.items() if array.dtype.kind in "ui"]:
+        with warnings.catch_warnings(action="ignore"):  # that complex fields, which are not used, become real
+            typed = load(as_class=True)
+        arrays |= {field: typed[field] for field in integers}
+    return {field: Stored.of(array) for field, array in arrays.items()}

@@ -9,7 +9,7 @@ import tifffile
 
 from .atomic import atomic_write, check_free
 from .cube import Cube
-from .reading import Source, files_of
+from .reading import FORMAT_VERSION, VERSION_NAME, Source, files_of
 from .stored import describe
 
 SUFFIXES = (".mat", ".npy", ".npz", ".tif", ".tiff", ".hdr")
@@ -32,11 +32,12 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Source | None], over
     planned = set()
     for output in outputs:
         for path in (output, output.with_suffix(".img")) if output.suffix.lower() == ".hdr" else (output,):
-            if path.exists() and identity(path) in protected:
+            real = path.resolve()  # "new/../input" names an input as soon as the folder is made
+            if real.exists() and identity(real) in protected:
                 raise ValueError(f"{path} is an input, and inputs are never replaced; choose another output")
-            if str(path.resolve()).lower() in planned:
+            if str(real).lower() in planned:
                 raise ValueError(f"two outputs would both be written to {path}; rename an input or run them apart")
-            planned.add(str(path.resolve()).lower())
+            planned.add(str(real).lower())
             check_free(path, overwrite)
 
 
@@ -68,7 +69,9 @@ def _write(
     if data.dtype.name in ("bool", "int8", "float16"):  # types that MATLAB or ENVI lack
         data = data.astype(np.float32)
     bands_last = np.moveaxis(data, 0, -1) if data.ndim == 3 else data
-    named = {name: bands_last, **variables} | ({"wavelengths": np.asarray(wavelengths)} if wavelengths else {})
+    named: dict[str, Any] = {name: bands_last, VERSION_NAME: FORMAT_VERSION, **variables} | (
+        {"wavelengths": np.asarray(wavelengths)} if wavelengths else {}
+    )
     if suffix == ".mat" and data.nbytes >= MATLAB_LIMIT:
         raise ValueError(f"a .mat file holds under 2 GiB, too little for {describe(data.shape)}; write .hdr or .npy")
 

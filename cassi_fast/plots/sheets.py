@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -67,7 +68,8 @@ def sheet(
 def save(figure: Figure, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
     """Write a figure as a PNG file."""
     metadata = {"Title": figure.get_label()}
-    with atomic_write(path, overwrite=overwrite) as temporary:
+    with atomic_write(path, overwrite=overwrite) as temporary, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # from a file's name in the title
         figure.savefig(temporary, format="png", dpi=100, metadata=metadata, pil_kwargs={"compress_level": 1})
 
 
@@ -89,6 +91,7 @@ class _Page:
 
 def _show(axes: Axes, image: np.ndarray, caption: str, **style: Any) -> Any:
     axes.set_axis_off()
+    axes.set_anchor("N")
     axes.text(0, 1.02, caption, transform=axes.transAxes, va="bottom", **TEXT)
     return axes.imshow(image, **style)
 

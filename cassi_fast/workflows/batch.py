@@ -63,7 +63,8 @@ def for_each(sources: Sequence[Path], work: Callable[[int], Result]) -> list[Res
     """``work`` on each source's index. Among several, a bad one is logged, and raises once the rest are done."""
     if len(sources) == 1:
         return [work(0)]
-    results, failures = [], {}
+    results = []
+    failures: dict[Path, Exception] = {}
     hidden = not (log.isEnabledFor(logging.INFO) and get_console().is_terminal)
     for index in track(range(len(sources)), "", transient=True, disable=hidden):
         try:

@@ -1,5 +1,6 @@
 """``cassi-fast evaluate``."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -101,6 +102,12 @@ def evaluate(
     def read_truth(source: Path, bands: int | None = None) -> Cube:
         return read_cube(source, wavelengths=wavelengths, band_axis=band_axis, bands=bands).cropped(crop)
 
+    @functools.cache
+    def captures(bands: int, wavelengths: tuple[float, ...] | None) -> Captures:
+        assert mask is not None
+        asked = Geometry(bands, step, offsets, axis, wavelengths)
+        return Captures(mask, asked, dark=dark, bad_pixels=bad_pixels, crop=frame_crop, mask_crop=mask_crop)
+
     def simulated(index: int) -> _Case:
         assert cameras is not None
         scene = read_truth(sources[index], solve.geometry.bands if solve.geometry else None).normalised(peak)
@@ -114,10 +121,8 @@ def evaluate(
         own_wavelengths = resample if truths else wavelengths
         cube = read_cube(sources[index], wavelengths=own_wavelengths, band_axis=band_axis, names=ESTIMATE_NAMES)
         case = _compared(cube, read_truth(truths[index], len(cube.data)), peak) if truths else _Case(cube.scaled())
-        if frames and mask:
-            asked = Geometry(len(cube.data), step, offsets, axis, cube.wavelengths)
-            captures = Captures(mask, asked, dark=dark, bad_pixels=bad_pixels, crop=frame_crop, mask_crop=mask_crop)
-            case.frame, valid, camera = captures.read(frames[index])
+        if frames:
+            case.frame, valid, camera = captures(len(cube.data), cube.wavelengths).read(frames[index])
             case.residual = _residual(camera(torch.from_numpy(cube.scaled().data)).numpy(), case.frame, valid)
         return case
 
@@ -126,6 +131,7 @@ def evaluate(
         cube, scores = case.estimate, {}
         if case.truth is not None:
             scores = metrics.scores(cube.data, case.truth, variant=variant, band_axis=0)
+            scores["RMSE"] *= peak or 1
         if case.residual is not None:
             scores["residual"] = case.residual
         scores |= {name: judge(cube) for name, judge in judges.items()}

@@ -74,10 +74,11 @@ def reconstruct_files(
         start = time.perf_counter()
         cube = Cube(reconstructor(frame, valid=valid), camera.wavelengths)
         seconds = time.perf_counter() - start
-        write_cube(outputs[index], cube, overwrite=overwrite)
         if picture:
             title = f"{name_of(sources[index])}, {reconstructor.method}"
             sheet = plots.sheet(cube.data, cube.wavelengths, measurement=frame, points=points, title=title)
+        write_cube(outputs[index], cube, overwrite=overwrite)
+        if picture:
             plots.save(sheet, pictures[index], overwrite=overwrite)
         written = f"{outputs[index]} and {pictures[index]}" if picture else outputs[index]
         log.info("wrote %s (reconstructed in %.2f s)", written, seconds)

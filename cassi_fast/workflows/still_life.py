@@ -5,6 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+
+def _vector(x: float, y: float, z: float) -> np.ndarray:
+    return np.array([x, y, z], np.float32)
+
+
 # Patches of the ColorChecker chart, in its own order.
 DARK_SKIN, BLUE_SKY, ORANGE, PURPLISH_BLUE = 0, 2, 6, 7
 GREEN, RED, YELLOW, MAGENTA, CYAN, WHITE, BLACK = 13, 14, 15, 16, 17, 18, 23
@@ -18,8 +23,8 @@ BALLS = (
     (-0.08, -1.50, 0.13, (YELLOW,)),
     (0.36, -1.55, 0.11, (MAGENTA,)),
 )
-EYE, WALL_Z = np.float32([0, 2.1, -5.0]), 1.8
-LAMP = np.float32([-0.55, 0.68, -0.485])  # a unit vector
+EYE, WALL_Z = _vector(0, 2.1, -5.0), 1.8
+LAMP = _vector(-0.55, 0.68, -0.485)  # a unit vector
 SAMPLES = 2  # rays per pixel along each axis
 
 
@@ -39,7 +44,7 @@ def still_life(size: int, wavelengths: Sequence[float]) -> np.ndarray:
     depth, normals, paint, tone, gloss = _room(rays)
 
     for x, z, radius, paints in BALLS:
-        centre = np.float32([x, radius, z])
+        centre = _vector(x, radius, z)
         along = rays @ (centre - EYE)
         inside = radius**2 - ((centre - EYE) ** 2).sum() + along**2
         distance = along - np.sqrt(inside.clip(0))
@@ -67,7 +72,7 @@ def _room(rays: np.ndarray) -> tuple[np.ndarray, ...]:
     on_table = to_table < to_wall
     depth = np.minimum(to_table, to_wall)
     x, y, z = (EYE + depth[:, None] * rays).T
-    normals = np.where(on_table[:, None], np.float32([0, 1, 0]), np.float32([0, 0, -1]))
+    normals = np.where(on_table[:, None], _vector(0, 1, 0), _vector(0, 0, -1))
 
     plank, within = np.divmod(1.5 * x + 0.35 * z, 1)
     grain = np.sin(26 * within + 2.2 * np.sin(1.3 * z + 2.4 * plank) + 0.8 * np.sin(3.1 * z + 7 * within + plank))
@@ -87,7 +92,7 @@ def _shadows(points: np.ndarray, normals: np.ndarray) -> tuple[np.ndarray, np.nd
     """The shares of the lamp and of the sky that the balls leave to each point."""
     sunlit, open_sky = np.ones((2, len(points)), np.float32)
     for x, z, radius, _ in BALLS:
-        towards = np.float32([x, radius, z]) - points
+        towards = _vector(x, radius, z) - points
         squared, along = np.einsum("ij,ij->i", towards, towards), towards @ LAMP
         clearance = (np.sqrt((squared - along**2).clip(0)) - radius) / (0.25 * along.clip(1e-3))
         sunlit *= np.where(along > 0, (0.5 + clearance).clip(0, 1), 1)

@@ -1,0 +1,11 @@
+from .atomic import atomic_write as atomic_write
+from .cube import BENCHMARK_WAVELENGTHS as BENCHMARK_WAVELENGTHS
+from .cube import Cube as Cube
+from .finding import find_cubes as find_cubes
+from .finding import find_frames as find_frames
+from .lists import read_numbers as read_numbers
+from .reading import read_cube as read_cube
+from .reading import read_frame as read_frame
+from .reading import read_mask as read_mask
+from .writing import write_cube as write_cube
+from .writing import write_frame as write_frame

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+import torch
+from matplotlib.text import Text
+from PIL import Image
+
+from cassi_fast import plots
+from cassi_fast.io import BENCHMARK_WAVELENGTHS
+from cassi_fast.workflows.still_life import reflectances
+
+
+def chart(wavelengths):
+    return reflectances(wavelengths).T.reshape(-1, 4, 6)
+
+
+def texts(figure):
+    return " | ".join(text.get_text() for text in figure.findobj(Text))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("wavelengths", [np.arange(400, 701, 10), np.geomspace(730, 380, 60)])
+def test_srgb_agrees_with_colour_science(wavelengths):
+    ours = plots.srgb(chart(wavelengths), wavelengths, peak=1).reshape(24, 3)
+    import colour
+
+    patches = colour.SDS_COLOURCHECKERS["BabelColor Average"].values()
+    xyz = np.array([colour.sd_to_XYZ(patch, illuminant=colour.SDS_ILLUMINANTS["D65"]) for patch in patches]) / 100
+    np.testing.assert_allclose(ours, 255 * colour.XYZ_to_sRGB(xyz).clip(0, 1), atol=3)
+
+
+@pytest.mark.parametrize("wavelengths", [BENCHMARK_WAVELENGTHS, None, np.linspace(900, 1700, 28)])
+def test_a_flat_spectrum_is_grey(wavelengths):
+    assert (plots.srgb(torch.full((28, 2, 2), 0.18), wavelengths, peak=1) == 118).all()
+
+
+def test_the_exposure_follows_the_units():
+    cube = chart(BENCHMARK_WAVELENGTHS)
+    np.testing.assert_array_equal(
+        plots.srgb(4096 * cube, BENCHMARK_WAVELENGTHS), plots.srgb(cube, BENCHMARK_WAVELENGTHS)
+    )
+
+
+def test_a_sheet_shows_the_spectra_asked_for():
+    cube = chart(BENCHMARK_WAVELENGTHS)
+    figure = plots.sheet(0.9 * cube, BENCHMARK_WAVELENGTHS, measurement=cube.sum(0), truth=cube, points=[(2, 1)])
+    ours, truth = (line.get_ydata() for axes in figure.axes for line in axes.lines)
+    np.testing.assert_array_equal([ours, truth], [0.9 * cube[:, 2, 1], cube[:, 2, 1]])
+    assert all(label in texts(figure) for label in ("Measurement", "Truth, sRGB", "Error, 648 nm"))
+    assert "false colour" not in texts(figure)
+
+
+@pytest.mark.parametrize("wavelengths", [None, [900, 1000, 1100]])
+def test_false_colour_says_so(rng, wavelengths):
+    assert "false colour" in texts(plots.sheet(rng.random((3, 8, 8)), wavelengths))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("cube", [np.zeros((1, 1, 1)), -np.ones((2, 3, 900))])
+def test_odd_cubes_and_titles_are_drawn(cube):
+    plots.save(plots.sheet(cube, truth=cube, measurement=cube[0], title=r"$\nothing$ 花"), "sheet.png")
+    with Image.open("sheet.png") as picture:
+        assert picture.width == 1200
