@@ -21,6 +21,6 @@ pybind11::list instruction_sets() {
 PYBIND11_MODULE(CASSI_MODULE_NAME, module) {
   module.def("instruction_sets", &instruction_sets);
   cassi::bind_fused(module);
-  cassi::bind_total_variation(module);
+  cassi::bind_solvers(module);
   cassi::bind_physics(module);
 }

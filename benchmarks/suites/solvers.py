@@ -67,7 +67,9 @@ def measure(
 
     # The contenders start from different guesses, so their scores are compared and not their cubes.
     rounds = 3 if device.type == "cpu" else 5 * EAGER_CALLS
-    comparison = compare(work, {name: keeping(name) for name in runs}, targets=targets, tolerance=None, min_rounds=rounds)
+    comparison = compare(
+        work, {name: keeping(name) for name in runs}, targets=targets, tolerance=None, min_rounds=rounds
+    )
     scores = {name: round(float(cf.metrics.psnr(cube.cpu(), truth)), 2) for name, cube in results.items()}
     if not scores[OURS] >= max(scores.values()) - PSNR_SLACK:
         raise AssertionError(f"{work}: {OURS} is less accurate than a peer: {scores} dB")

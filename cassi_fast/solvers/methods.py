@@ -9,7 +9,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from cassi_fast.ops import total_variation
+from cassi_fast.ops import band_mixing, total_variation
 
 from .solver import Method, Problem, State
 
@@ -146,10 +146,10 @@ class SpectralTV(Method):
         analysis, synthesis = _cosine_transforms(len(x), len(components), self.SHRINKAGE, x.device)
         multiplier = next_multiplier(problem, ahead, carried, self.PULL * weights[0] * problem.inverse.sqrt())
         problem.back_project(ahead, multiplier.mul_(self.GAIN), out=cube)
-        torch.mm(analysis, cube.flatten(1), out=components.flatten(1))
-        smoothed = total_variation.denoise(components, weights, DIFFUSION_CYCLES, out=ahead[: len(components)])
-        torch.mm(synthesis, smoothed.flatten(1), out=cube.flatten(1)).clamp_min_(0)
-        return cube, torch.lerp(x, cube, 1 + self.MOMENTUM, out=ahead), x, components, carried
+        band_mixing.mix(analysis, cube, out=components)
+        smoothed = total_variation.denoise(components, weights, DIFFUSION_CYCLES, out=cube[: len(components)])
+        band_mixing.mix_and_extrapolate(synthesis, smoothed, self.MOMENTUM, estimate=x, ahead=ahead)
+        return state
 
 
 @functools.cache

@@ -6,7 +6,7 @@
 namespace cassi {
 
 void bind_fused(pybind11::module_& module);
-void bind_total_variation(pybind11::module_& module);
+void bind_solvers(pybind11::module_& module);
 void bind_physics(pybind11::module_& module);
 
 }  // namespace cassi

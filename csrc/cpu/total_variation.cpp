@@ -1,6 +1,6 @@
 // Rows stream through all the steps at once: step s works one row above step s - 1, so the dual variable lives in a
 // few cached rows and each plane is read and written once.
-#include "cpu/total_variation.h"
+#include "cpu/solvers.h"
 
 #include <omp.h>
 
@@ -55,7 +55,9 @@ void step_row(Row row, const Vec* below, const Vec* down_above, int64_t width, f
     row.across[j] = across_before = across;
     row.down[j] = down;
   };
-  const auto to_right = [&](int64_t j) { return pick<1>(current[j], current[j + 1]) - current[j]; };
+  const auto to_right = [&](int64_t j) {
+    return load(reinterpret_cast<const float*>(current + j) + 1) - current[j];
+  };
 
   const int64_t last = (width - 1) / kLanes;
   for (int64_t j = 0; j < last; ++j) update(j, to_right(j));
@@ -104,8 +106,7 @@ void denoise_strip(const Tensor& planes, const Tensor& out, int64_t plane, int64
 
 void total_variation(const Tensor& planes, const Tensor& weights, const std::vector<float>& step_sizes,
                      const Tensor& out, int threads) {
-  for (const Tensor* tensor : {&planes, &weights, &out})
-    require(tensor->dtype == DType::kFloat32 && tensor->device < 0, "expected float32 tensors on the CPU");
+  for (const Tensor* tensor : {&planes, &weights, &out}) require_cpu_float32(*tensor);
   require(planes.dims == 3 && out.dims == 3 && std::equal(planes.size, planes.size + 3, out.size),
           "expected the planes and the result to have one shape (L, H, W)");
   require(weights.dims == 1 && weights.size[0] == planes.size[0], "expected one weight for each plane");
