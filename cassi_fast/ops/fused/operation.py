@@ -110,16 +110,25 @@ def _allocate(
     options: Sequence[int],
     wanted: Sequence[int],
     dtype: torch.dtype,
+    backend: str,
 ) -> tuple[Program, list[Tensor]]:
     specs = tuple([None if tensor is None else (tensor.shape, tensor.dtype, tensor.device) for tensor in tensors])
     program, results = prepare(name, specs, tuple(options), tuple(wanted), dtype)
-    return program, [cast(Tensor, tensors[0]).new_empty(shape, dtype=dtype) for shape, dtype in results]
+    first = cast(Tensor, tensors[0])
+    if backend == "native":
+        return program, [first.new_empty(shape, dtype=dtype) for shape, dtype in results]
+    # In channels-last images a stencil's shifted loads stay aligned, so a GPU can vectorise them.
+    formats = [torch.contiguous_format if node.kind in REDUCTIONS else torch.channels_last for node in program.results]
+    return program, [
+        torch.empty(shape, dtype=dtype, device=first.device, memory_format=memory_format)
+        for (shape, dtype), memory_format in zip(results, formats, strict=True)
+    ]
 
 
 def _launch(
     name: str, tensors: Tensors, options: Sequence[int], wanted: Sequence[int], dtype: torch.dtype, backend: str
 ) -> list[Tensor]:
-    program, results = _allocate(_prepare_once, name, tensors, options, wanted, dtype)
+    program, results = _allocate(_prepare_once, name, tensors, options, wanted, dtype, backend)
     if backend == "native":
         native.run(program, tensors, results)
     else:
@@ -130,7 +139,7 @@ def _launch(
 def _fake(
     name: str, tensors: Tensors, options: Sequence[int], wanted: Sequence[int], dtype: torch.dtype, backend: str
 ) -> list[Tensor]:
-    return _allocate(_prepare, name, tensors, options, wanted, dtype)[1]  # symbolic sizes cannot be cached
+    return _allocate(_prepare, name, tensors, options, wanted, dtype, backend)[1]  # symbolic sizes cannot be cached
 
 
 backends.LIBRARY.define(
