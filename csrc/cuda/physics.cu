@@ -56,6 +56,7 @@ class OnDevice {
 
 template <typename Thread>
 void start(const Thread& thread, const Launch& launch, int64_t samples, int rows, int cols) {
+  static_assert(sizeof(Thread) + sizeof(Table) + sizeof(Grid) <= 4096);
   const int64_t pixels = int64_t{rows} * cols, per_sample = (pixels + kBlock - 1) / kBlock;
   if (samples == 0 || pixels == 0) return;
   require(launch.offsets.size() <= cuda::kMaxBands, "expected at most MAX_BANDS bands");
@@ -94,8 +95,10 @@ void with_types(DType first, DType second, Then then) {
 void run(const Measure& given, const Launch& launch) {
   Measure job = given;
   if (job.cube.dtype == DType::kFloat32) std::swap(job.cube, job.mask);  // they are only multiplied
+  int taps = 1;
+  for (const Offset offset : launch.offsets) taps = std::max(taps, offset.taps());
   with_types(job.cube.dtype, job.mask.dtype, [&](auto cube, auto mask) {
-    start(MeasureThread<decltype(cube), decltype(mask)>{job}, launch, job.out.batch, job.out.rows, job.out.cols);
+    start(MeasureThread<decltype(cube), decltype(mask)>{job, taps}, launch, job.out.batch, job.out.rows, job.out.cols);
   });
 }
 
@@ -111,7 +114,8 @@ void run(const Spread& job, const Launch& launch) {
 
 void run(const Project& job, const Launch& launch) {
   with_types(job.cube.dtype, job.mask.dtype, [&](auto cube, auto mask) {
-    start(ProjectThread<decltype(cube), decltype(mask)>{job}, launch, job.dual.batch, job.dual.rows, job.dual.cols);
+    const ProjectThread<decltype(cube), decltype(mask)> thread(job, launch.offsets.data());
+    start(thread, launch, job.dual.batch, job.dual.rows, job.dual.cols);
   });
 }
 

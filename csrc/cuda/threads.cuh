@@ -13,21 +13,46 @@ CASSI_SHARED float load(const View& view, int64_t sample, int band, Pixel pixel,
   return static_cast<float>(*view.at<T>(sample, band, pixel, shift));
 }
 
+// Keeps an address in registers. The compiler would otherwise work it out again for every conditional load.
+template <typename T>
+CASSI_SHARED T* once(T* address) {
+#if defined(__CUDA_ARCH__)
+  asm volatile("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+#endif
+  return address;
+}
+
+template <typename T>
+CASSI_SHARED T* bytes_on(T* address, int64_t bytes) {
+  return (T*)((const char*)address + bytes);
+}
+
 // One thread for each detector pixel.
 template <typename Cube, typename Mask>
 struct MeasureThread : Measure {
+  static constexpr int kTogether = 8;  // bands whose loads are in flight at once
+  int taps;
+
   CASSI_SHARED void operator()(const Offset* offsets, int64_t sample, Pixel pixel) const {
+    const Cube* values = once(cube.at<Cube>(sample, 0, pixel));
+    const Mask* weights = once(mask.at<Mask>(sample, 0, pixel));
     float sum = 0;
-#pragma unroll 4
-    for (int band = 0; band < geometry.bands; ++band) {
-      const Offset offset = offsets[band];
-      const auto light = [&](int tap) {
-        const int shift = offset.whole + tap;
-        if (tap >= offset.taps() || !geometry.lit(pixel, shift)) return 0.0f;
-        return load<Cube>(cube, sample, band, pixel, shift) * load<Mask>(mask, sample, band, pixel, shift);
-      };
-      sum += offset.weight(0, power) * light(0) + offset.weight(1, power) * light(1);
-    }
+    for (int tap = 0; tap < taps; ++tap)
+      for (int first = 0; first < geometry.bands; first += kTogether) {
+        Cube value[kTogether];
+        Mask weight[kTogether];
+#pragma unroll
+        for (int k = 0; k < kTogether; ++k) {  // the table is padded to a multiple of kTogether
+          const int band = first + k, shift = offsets[band].whole + tap;
+          const bool lit = (band < geometry.bands) & (tap < offsets[band].taps()) & geometry.lit(pixel, shift);
+          value[k] = lit ? values[cube.band_offset(band, shift)] : Cube{};
+          weight[k] = lit ? weights[mask.band_offset(band, shift)] : Mask{};
+        }
+#pragma unroll
+        for (int k = 0; k < kTogether; ++k)
+          sum += offsets[first + k].weight(tap, power) * static_cast<float>(value[k]) * static_cast<float>(weight[k]);
+      }
     *out.at(sample, 0, pixel) = sum;
   }
 };
@@ -76,52 +101,73 @@ struct ProjectThread : Project {
   // twice.
   static constexpr int kHeld = 32;
 
-  struct Element {
-    float value = 0, weight = 0;
+  // A band's addresses in bytes from a pixel's own. Worked out in each thread, they would take longer than the loads.
+  struct Band {
+    int64_t cube, mask, out;
+    int shift;
+    bool everywhere;  // a sheared cube has margins, which are copied and do not count
   };
 
-  // The margins of a sheared cube are copied, and do not count.
-  CASSI_SHARED bool exists(Pixel pixel, int shift) const { return cube.sheared || geometry.lit(pixel, shift); }
+  // Left in their own types, since a conversion would wait for the load.
+  struct Element {
+    Cube value;
+    Mask weight;
+  };
 
-  CASSI_SHARED Element read(int64_t sample, int band, Pixel pixel, int shift) const {
-    Element element;
-    if (exists(pixel, shift)) element.value = load<Cube>(cube, sample, band, pixel, shift);
-    if (geometry.lit(pixel, shift)) element.weight = load<Mask>(mask, sample, band, pixel, shift);
-    return element;
+  Band held_bands[kHeld];
+
+  ProjectThread(const Project& job, const Offset* offsets) : Project(job) {
+    for (int band = 0; band < kHeld; ++band)  // one that does not exist is shifted off the detector
+      held_bands[band] = band < geometry.bands ? band_of(offsets, band) : Band{0, 0, 0, -geometry.scene_length, false};
+  }
+
+  CASSI_SHARED Band band_of(const Offset* offsets, int band) const {
+    constexpr int64_t kCube = sizeof(Cube), kMask = sizeof(Mask);
+    const int shift = offsets[band].whole;
+    return {kCube * cube.band_offset(band, shift), kMask * mask.band_offset(band, shift),
+            kCube * out.band_offset(band, shift), shift, cube.sheared};
   }
 
   CASSI_SHARED void operator()(const Offset* offsets, int64_t sample, Pixel pixel) const {
+    const Cube* values = once(cube.at<Cube>(sample, 0, pixel));
+    const Mask* weights = once(mask.at<Mask>(sample, 0, pixel));
+    Cube* results = once(out.at<Cube>(sample, 0, pixel));
+    const float measured = image ? load<float>(image, sample, 0, pixel) : 0;
+
+    const auto read = [&](const Band& band) {
+      const bool lit = geometry.lit(pixel, band.shift);
+      return Element{lit | band.everywhere ? *bytes_on(values, band.cube) : Cube{},
+                     lit ? *bytes_on(weights, band.mask) : Mask{}};
+    };
     Element held[kHeld];
 #pragma unroll
-    for (int band = 0; band < kHeld; ++band)
-      if (band < geometry.bands) held[band] = read(sample, band, pixel, offsets[band].whole);
+    for (int band = 0; band < kHeld; ++band) held[band] = read(held_bands[band]);
 
     float sum = 0, own_gram = 0;
-    const auto add = [&](int band, Element element) {
-      if (band >= geometry.bands || !geometry.lit(pixel, offsets[band].whole)) return;
-      sum += element.weight * element.value;
-      own_gram += element.weight * element.weight;
+    const auto add = [&](const Band& band, Element element) {
+      const float weight = element.weight, value = element.value;
+      sum += geometry.lit(pixel, band.shift) ? weight * value : 0;
+      own_gram += weight * weight;
     };
-#pragma unroll 4
-    for (int band = kHeld; band < geometry.bands; ++band) add(band, read(sample, band, pixel, offsets[band].whole));
 #pragma unroll
-    for (int band = 0; band < kHeld; ++band) add(band, held[band]);
+    for (int band = 0; band < kHeld; ++band) add(held_bands[band], held[band]);
+#pragma unroll 4
+    for (int band = kHeld; band < geometry.bands; ++band) add(band_of(offsets, band), read(band_of(offsets, band)));
 
     const float denominator = (gram ? load<float>(gram, sample, 0, pixel) : own_gram) + penalty.of(sample);
-    const float quotient = divide(image ? load<float>(image, sample, 0, pixel) - sum : sum, denominator);
+    const float quotient = divide(image ? measured - sum : sum, denominator), step = image ? quotient : -quotient;
     *dual.at(sample, 0, pixel) = quotient;
 
-    const float step = image ? quotient : -quotient;
-    const auto write = [&](int band, Element element) {
-      const int shift = offsets[band].whole;
-      const float result = geometry.lit(pixel, shift) ? element.value + element.weight * step : element.value;
-      if (exists(pixel, shift)) *out.at<Cube>(sample, band, pixel, shift) = result;
+    const auto write = [&](const Band& band, Element element) {
+      const bool lit = geometry.lit(pixel, band.shift);
+      const float weight = element.weight, value = element.value;
+      const Cube result = lit ? value + weight * step : value;
+      if (lit | band.everywhere) *bytes_on(results, band.out) = result;
     };
 #pragma unroll
-    for (int band = 0; band < kHeld; ++band)
-      if (band < geometry.bands) write(band, held[band]);
+    for (int band = 0; band < kHeld; ++band) write(held_bands[band], held[band]);
 #pragma unroll 4
-    for (int band = kHeld; band < geometry.bands; ++band) write(band, read(sample, band, pixel, offsets[band].whole));
+    for (int band = kHeld; band < geometry.bands; ++band) write(band_of(offsets, band), read(band_of(offsets, band)));
   }
 };
 

@@ -75,8 +75,11 @@ struct View {
   template <typename T = float>
   CASSI_SHARED T* at(int64_t sample, int band, Pixel pixel, int shift = 0) const {
     T* unshifted = static_cast<T*>(data) + (sample * batch_stride + pixel.row * row_stride + pixel.col * col_stride);
-    return unshifted + (band * band_stride - shift * shift_stride);
+    return unshifted + band_offset(band, shift);
   }
+
+  // The part of an element's address that is the same for every pixel.
+  CASSI_SHARED int64_t band_offset(int band, int shift) const { return band * band_stride - shift * shift_stride; }
 
   // How far from one of this view's own pixels the light of a band lands.
   CASSI_SHARED int lead(int shift) const { return sheared ? 0 : shift; }

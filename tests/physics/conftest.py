@@ -6,7 +6,7 @@ from cassi_fast.ops import backends
 from cassi_fast.ops.physics import launch
 
 ON_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("cuda", "triton on cuda")]
-ENGINES = ["torch", *backends.instruction_sets(), "cuda on the host", "triton", *ON_GPU]
+ENGINES = ["torch", *backends.instruction_sets(), "cuda on the host", *ON_GPU]  # and "triton" in test_triton.py
 
 
 @pytest.fixture(params=ENGINES)
@@ -29,3 +29,11 @@ def device(request, monkeypatch):
     with cf.backend(name), backends.instruction_set(instruction_set):
         yield "cuda" if engine.endswith("cuda") else "cpu"
     torch._C._set_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)

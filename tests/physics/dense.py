@@ -113,3 +113,16 @@ def assert_close(actual, expected, tolerance=1e-5):
     assert actual.shape == expected.shape
     actual, expected = actual.detach().cpu().double(), expected.detach().cpu().double()
     torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance * float(expected.abs().max()))
+
+
+def compare(ours, truth, inputs, device, tolerance=1e-5):
+    """Compares the results, and the gradients of all inputs."""
+    on_device = [tensor.detach().to(device).requires_grad_() for tensor in inputs]
+    exact = [tensor.double().requires_grad_() for tensor in inputs]
+    actual, expected = ours(*on_device), truth(*exact)
+    assert_close(actual, expected, tolerance)
+    probe = torch.randn(actual.shape).to(actual.dtype)
+    gradients = torch.autograd.grad(actual, on_device, probe.to(device))
+    for gradient, wanted in zip(gradients, torch.autograd.grad(expected, exact, probe.double()), strict=True):
+        assert_close(gradient, wanted, tolerance)
+    return actual

@@ -4,26 +4,13 @@ import pytest
 import torch
 
 import cassi_fast as cf
-from tests.physics.dense import FRACTIONAL, RIGS, WHOLE, Rig, assert_close
+from tests.physics.dense import FRACTIONAL, RIGS, WHOLE, Rig, assert_close, compare
 
 HALVES = {torch.float16: 2**-10, torch.bfloat16: 2**-7}  # two roundings
 
 
 def each(rigs):
     return pytest.mark.parametrize("rig", rigs.values(), ids=rigs)
-
-
-def compare(ours, truth, inputs, device, tolerance=1e-5):
-    """Compares the results, and the gradients of all inputs."""
-    on_device = [tensor.detach().to(device).requires_grad_() for tensor in inputs]
-    exact = [tensor.double().requires_grad_() for tensor in inputs]
-    actual, expected = ours(*on_device), truth(*exact)
-    assert_close(actual, expected, tolerance)
-    probe = torch.randn(actual.shape).to(actual.dtype)
-    gradients = torch.autograd.grad(actual, on_device, probe.to(device))
-    for gradient, wanted in zip(gradients, torch.autograd.grad(expected, exact, probe.double()), strict=True):
-        assert_close(gradient, wanted, tolerance)
-    return actual
 
 
 @each(RIGS)

@@ -1,0 +1,64 @@
+"""The Triton kernels without a GPU: in the interpreter, which is too slow for every case, and compiled."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import cassi_fast as cf
+from tests.physics.dense import Rig, assert_close, compare
+
+pytest.importorskip("triton")
+interpreted = pytest.mark.parametrize("device", ["triton"], indirect=True)
+RIGS = {
+    "two tiles": Rig((0, 2, 4), scene=(1, 63)),
+    "many bands": Rig(tuple(range(35)), scene=(1, 2), form="per band", batch=1),
+    "upwards": Rig((2, 1, 0), "height", (1, 3), "sheared", batch=1),
+    "irregular": Rig((3, 0, 1), scene=(1, 3), form="sheared for each sample"),
+    "prism": Rig((0, 1.7, 0.2), scene=(2, 2), form="per sample"),
+    "prism, upwards": Rig((0.6, 0), "height", (2, 3), batch=1),
+}
+
+
+@interpreted
+@pytest.mark.parametrize("rig", RIGS.values(), ids=RIGS)
+def test_values_and_gradients(rig, device):
+    x, y, mask = rig.cube(), rig.image(), rig.mask()
+    gap = cf.GAPStep(offsets=rig.offsets, axis=rig.axis)
+    compare(lambda x, m: rig.camera(m)(x), rig.measure, [x, mask], device)
+    compare(gap, rig.project, [x, y, mask, 0.1 + torch.rand(rig.batch)], device)
+    assert_close(rig.camera(mask).gram().expand_as(y), rig.gram(mask))
+
+
+@interpreted
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_sheared_cube_in_half_precision_with_the_callers_gram(dtype, device):
+    rig = Rig((0, 2), scene=(1, 3), batch=1)
+    compare(
+        lambda v, y, mask, gram: cf.GAPStep(2)(v, y, mask, gram=gram),
+        lambda v, y, mask, gram: rig.project(v, y, mask, gram=gram),
+        [rig.cube(sheared=True).to(dtype), rig.image(), rig.mask(), 1 + torch.rand(rig.detector)],
+        device,
+        torch.finfo(dtype).eps,
+    )
+
+
+@interpreted
+@pytest.mark.parametrize("offsets", [(0, 3), (0, 2.9)], ids=str)
+def test_dark_pixels(offsets, device):
+    rig = Rig(offsets, scene=(1, 5), batch=1)
+    v, y, mask = rig.cube(), rig.image(), torch.tensor([[1.0, 0, 0, 1, 1]])
+    assert_close(cf.GAPStep(offsets=offsets)(v, y, mask), rig.project(v, y, mask))
+
+
+def test_every_kernel_compiles_for_a_gpu():
+    command = [sys.executable, "-m", "tests.physics.compile_ahead"]
+    environment = os.environ | {"TRITON_INTERPRET": "0"}
+    output = subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, check=True)
+    shared_memory = json.loads(output.stdout)
+    assert set(shared_memory) == {"measure", "spread", "project", "gram", "solve", "write_offsets"}
+    assert max(shared_memory.values()) <= 99 * 1024
