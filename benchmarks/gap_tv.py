@@ -15,8 +15,8 @@ WEIGHT = 0.3
 INNER_STEPS = 5  # scikit-image's count; its last update of the dual never reaches the result
 
 
-def with_scikit_image(y: np.ndarray, mask: np.ndarray, bands: int, iterations: int) -> np.ndarray:
-    """Accelerated GAP in NumPy, with ``denoise_tv_chambolle`` on each band."""
+def with_scikit_image(y: np.ndarray, mask: np.ndarray, bands: int, iterations: int, **options: float) -> np.ndarray:
+    """Accelerated GAP in NumPy, with ``denoise_tv_chambolle`` and its ``options`` on each band."""
     from skimage.restoration import denoise_tv_chambolle
 
     windows = [np.s_[:, STEP * band : STEP * band + mask.shape[1]] for band in range(bands)]
@@ -37,7 +37,7 @@ def with_scikit_image(y: np.ndarray, mask: np.ndarray, bands: int, iterations: i
         explained = measure(x)
         target += y - explained
         x = x + adjoint((target - explained) / gram)
-        x = denoise_tv_chambolle(x, WEIGHT, max_num_iter=INNER_STEPS, channel_axis=0)
+        x = denoise_tv_chambolle(x, WEIGHT, max_num_iter=INNER_STEPS, channel_axis=0, **options)
     return x
 
 

@@ -19,7 +19,7 @@ from cassi_fast.ops.replay import Replay
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.physics.checks import four_axes
 from cassi_fast.solvers import Progress, Solver
-from cassi_fast.solvers.exposure import TYPICAL_BRIGHTNESS, brightness, divisor, peak
+from cassi_fast.solvers.exposure import TYPICAL_BRIGHTNESS, brightness, divisor, peak, usual_peak
 
 Array = TypeVar("Array", Tensor, np.ndarray)
 Weights = str | os.PathLike[str] | nn.Module
@@ -29,7 +29,7 @@ METHODS = (*NETWORKS, *solvers.METHODS)
 PRECISIONS = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 STARTER_WEIGHTS = Path(__file__).parent / "weights" / "starter.safetensors"
 
-# What networks meet in training. Input within these ranges reaches them unchanged.
+# What networks meet in training. Input within these ranges reaches a caller's network unchanged.
 TRAINED_MASK_PEAKS = (0.5, 1.5)
 TRAINED_BRIGHTNESS = (0.08, 1.1)
 # A GPU is given as many frames at once as make this many voxels. Beyond it, launches no longer count.
@@ -94,6 +94,8 @@ class Reconstructor:
         self.device = _device(device, camera, weights)
         self._precision = PRECISIONS[precision] if isinstance(precision, str) else precision
 
+        # Built-in methods have no published scores to reproduce, so they give one result at every exposure.
+        self._as_published = weights is not None
         self.model = _network(camera, method, weights, stages, options, self.device)
         if self.model is None:
             self.method = method or solvers.DEFAULT_METHOD
@@ -149,10 +151,10 @@ class Reconstructor:
             raise ValueError(f"expected a measurement for each of {len(masks)} masks, got {frames}")
         if not masks.isfinite().all():
             raise ValueError("expected a finite mask, got NaN or infinity")
-        peaks = peak(self.camera.with_mask(masks).window_mask())
+        peaks = usual_peak(self.camera.with_mask(masks).window_mask())
         if not (peaks > 0).all():
             raise ValueError("expected a mask that lets light through, got one with no positive value")
-        scales = divisor(peaks, 1, TRAINED_MASK_PEAKS if self.model else None)
+        scales = divisor(peaks, 1, TRAINED_MASK_PEAKS if self._as_published else None)
         return masks / scales, scales
 
     def _solve(self, y: Tensor, mask: Tensor, valid: Tensor, progress: Progress | None = None) -> Tensor:
@@ -172,7 +174,8 @@ class Reconstructor:
 
         by_peak = self.model.config.scaling == "peak"  # type: ignore[union-attr]
         level = peak(y.abs()) if by_peak else brightness(y, camera, torch.ones_like(valid))
-        scale = divisor(level, 1) if by_peak else divisor(level, TYPICAL_BRIGHTNESS, TRAINED_BRIGHTNESS)
+        accepted = TRAINED_BRIGHTNESS if self._as_published else None
+        scale = divisor(level, 1) if by_peak else divisor(level, TYPICAL_BRIGHTNESS, accepted)
         y = y / scale
         forward = self._replayed if y.numel() * camera.bands <= 2 * GPU_VOXELS else self._forward
         cubes = forward(y.to(next(self.model.parameters()).dtype), mask).float()
@@ -230,7 +233,7 @@ def _float32(array: Any, name: str) -> Tensor:
 
 def _device(device: torch.device | str | None, camera: CASSI, weights: Weights | None) -> torch.device:
     if device is None and isinstance(weights, nn.Module):
-        return next(weights.parameters()).device
+        return next(weights.parameters(), camera.mask).device
     if device is None:
         device = "cuda" if camera.mask.is_cpu and torch.cuda.is_available() else camera.mask.device
     try:
@@ -282,6 +285,8 @@ def _network(
         raise ValueError(f"expected weights for {method}, got weights for {found}")
     if stages not in (None, model.config.stages):
         raise ValueError(f"expected a model with {stages} stages, got one with {model.config.stages}")
+    if found == "ldm-dun" and model.config.phase == 1 and model.config.prior != "none":
+        raise ValueError("expected phase-2 weights, got a phase-1 model, which takes its prior from the true cube")
     model.config.check(camera)
     if model is weights and next(model.parameters()).device != device:
         model = copy.deepcopy(model)  # the caller's stays where it is

@@ -28,6 +28,13 @@ def peak(images: Tensor) -> Tensor:
     return images.amax(tuple(range(1, images.ndim)), keepdim=True)
 
 
+def usual_peak(images: Tensor) -> Tensor:
+    """`peak`, unless that is an outlier such as a hot pixel: at most twice the mean weighted by the values."""
+    highest = peak(images)
+    shares, axes = (images / highest).clamp_min_(0), tuple(range(1, images.ndim))
+    return highest * (2 * shares.square().sum(axes, keepdim=True) / shares.sum(axes, keepdim=True)).clamp_max(1)
+
+
 def divisor(level: Tensor, target: float, accepted: tuple[float, float] | None = None) -> Tensor:
     """What takes ``level`` to ``target``; 1 for a level of 0, and for one within the ``accepted`` range."""
     low, high = accepted or (0, 0)

@@ -8,9 +8,11 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d
 
 from cassi_fast.ops import band_mixing, total_variation
 
+from .exposure import PATCH
 from .solver import Method, Problem, State
 
 # Four of Chambolle's steps of size 1/4: what scikit-image does in the "5 iterations" that GAP-TV is usually run with.
@@ -20,14 +22,13 @@ CHAMBOLLE = (0.25,) * 4
 DIFFUSION_CYCLES = (0.132, 0.205, 0.664) * 2
 
 
-def next_multiplier(problem: Problem, v: Tensor, carried: Tensor, bound: Tensor | None = None) -> Tensor:
-    """The detector image r for which v + Φᵀr is the denoiser's input in ADMM; updates ``carried``.
+def next_multiplier(problem: Problem, excess: Tensor, carried: Tensor, bound: Tensor | None = None) -> Tensor:
+    """The detector image r for which v + Φᵀr is the denoiser's input in ADMM, from v's excess; updates ``carried``.
 
     ADMM's own multiplier is Φᵀr, so it needs no cube: r ← (ΦΦᵀr + y − Φ(2v − v_before)) / (ΦΦᵀ + penalty).
     ``carried`` holds the terms of that from the iteration before. Without a penalty this is accelerated GAP.
     A ``bound`` on r turns the data term into an L1 norm for large residuals.
     """
-    excess = problem.camera(v).sub_(problem.y)
     multiplier = carried.sub_(excess, alpha=2) * problem.inverse
     if bound is not None:
         multiplier.clamp_(-bound, bound)
@@ -44,7 +45,7 @@ class GAPTV(Method):
 
     def step(self, problem: Problem, state: State, weights: Tensor) -> State:
         v, spare, carried = state
-        problem.back_project(v, next_multiplier(problem, v, carried), out=spare)
+        problem.back_project(v, next_multiplier(problem, problem.excess(v), carried), out=spare)
         return self.denoise(spare, weights, out=v), spare, carried
 
     def denoise(self, cube: Tensor, weights: Tensor, out: Tensor) -> Tensor:
@@ -88,17 +89,19 @@ class TwIST(Method):
     weight: float = 0.02
     decay: float = 0.2
 
-    SMALLEST_EIGENVALUE: ClassVar[float] = 3e-3  # that the two-step coefficients are chosen for; the largest is 1
+    # The range that the coefficients are chosen for. The data term's ends at 1, but an inexact denoiser can overshoot,
+    # and without a margin the iteration would never settle.
+    EIGENVALUES: ClassVar[tuple[float, float]] = (3e-3, 1.2)
 
     def start(self, problem: Problem, guess: Tensor) -> State:
         return guess, guess.clone(), torch.empty_like(guess), torch.empty_like(guess)
 
     def step(self, problem: Problem, state: State, weights: Tensor) -> State:
         x, before, descended, shrunk = state
-        smallest = self.SMALLEST_EIGENVALUE
-        alpha = 2 * (1 + smallest) / (1 + math.sqrt(smallest)) ** 2
-        beta = 2 * alpha / (1 + smallest)
-        problem.back_project(x, (problem.y - problem.camera(x)).mul_(problem.inverse), out=descended)
+        low, high = self.EIGENVALUES
+        alpha = 2 * (low + high) / (math.sqrt(low) + math.sqrt(high)) ** 2
+        beta = 2 * alpha / (low + high)
+        problem.back_project(x, problem.excess(x).mul_(problem.inverse).neg_(), out=descended)
         total_variation.denoise(descended, weights, CHAMBOLLE, out=shrunk)
         # (1 − α) before + (α − β) x + β shrunk
         return before.lerp_(shrunk.lerp_(x, 1 - beta / alpha), alpha), x, descended, shrunk
@@ -109,8 +112,8 @@ class SpectralTV(Method):
     """Total variation on the slow cosine components of the spectra, heavier for faster ones, and no negative light.
 
     Real spectra are smooth, so a scene lies in a few ``components``; the others would mostly hold the mask's pattern.
-    The data step is accelerated GAP with momentum and an L1 data term, which fits a clean frame closely and does not
-    chase noise or outliers.
+    The data step is accelerated GAP with momentum and an L1 data term whose weight falls as the residual grows, so it
+    fits a clean frame closely and does not chase noise or outliers.
     """
 
     weight: float = 0.047
@@ -121,9 +124,12 @@ class SpectralTV(Method):
     FEWEST: ClassVar[int] = 8  # but at least this many
     MOMENTUM: ClassVar[float] = 0.8
     GAIN: ClassVar[float] = 0.8  # with momentum, whole data steps would oscillate
-    PULL: ClassVar[float] = 40.0  # the hardest that a detector pixel pulls on the cube, in units of the weight
+    PULL: ClassVar[float] = 90.0  # the hardest that a detector pixel pulls on the cube, in units of the weight,
+    NOISE: ClassVar[float] = 0.0075  # and the mean residual that halves it
     GROWTH: ClassVar[float] = 0.6  # component k has the weight times (1 + k)^GROWTH
     SHRINKAGE: ClassVar[float] = 7e-5  # and is divided by 1 + SHRINKAGE · k²
+    UNEXPLAINED: ClassVar[float] = 0.05  # see `replacement`; real captures of ordinary scenes stay near 0.03
+    COHERENT: ClassVar[float] = 8.0  # and below 6
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -144,12 +150,28 @@ class SpectralTV(Method):
     def step(self, problem: Problem, state: State, weights: Tensor) -> State:
         x, ahead, cube, components, carried = state
         analysis, synthesis = _cosine_transforms(len(x), len(components), self.SHRINKAGE, x.device)
-        multiplier = next_multiplier(problem, ahead, carried, self.PULL * weights[0] * problem.inverse.sqrt())
+        excess, whitening = problem.excess(ahead), problem.inverse.sqrt()
+        pull = self.PULL * weights[0] / (1 + (excess * whitening).abs_().mean() / self.NOISE)
+        multiplier = next_multiplier(problem, excess, carried, whitening.mul_(pull))
         problem.back_project(ahead, multiplier.mul_(self.GAIN), out=cube)
         band_mixing.mix(analysis, cube, out=components)
         smoothed = total_variation.denoise(components, weights, DIFFUSION_CYCLES, out=cube[: len(components)])
         band_mixing.mix_and_extrapolate(synthesis, smoothed, self.MOMENTUM, estimate=x, ahead=ahead)
         return state
+
+    def replacement(self, problem: Problem, estimate: Tensor) -> Method | None:
+        """GAP-TV for spectral lines, such as a laser's. They leave a large residual with one band's mask pattern."""
+        if self.components is not None or self._kept(len(estimate)) == len(estimate):
+            return None
+        excess = problem.excess(estimate).mul_(problem.inverse > 0)
+        if excess.abs().sum() <= self.UNEXPLAINED * problem.y.abs().sum():
+            return None
+        spread = problem.camera.adjoint(excess)
+        patches = avg_pool2d(spread, PATCH, ceil_mode=True, divisor_override=1)
+        coherence = patches.square().sum((1, 2)) / spread.square_().sum((1, 2))  # about 1 for noise
+        if not (coherence > self.COHERENT).any():
+            return None
+        return GAPTV(iterations=self.iterations, tolerance=self.tolerance, penalty=self.penalty)
 
 
 @functools.cache

@@ -15,7 +15,7 @@ from cassi_fast.ops.replay import Replay
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.physics.checks import four_axes
 
-from .exposure import flat_field
+from .exposure import flat_field, usual_peak
 
 Progress = Callable[[int, int], object]
 State = tuple[Tensor, ...]  # the estimate (L, H, W) comes first
@@ -31,6 +31,10 @@ class Problem(NamedTuple):
     y: Tensor
     gram: Tensor  # ΦΦᵀ, or a diagonal bound on it
     inverse: Tensor  # (ΦΦᵀ + penalty)⁻¹, limited at dim pixels and 0 at those left out
+
+    def excess(self, cube: Tensor) -> Tensor:
+        """Φcube − y."""
+        return self.camera(cube).sub_(self.y)
 
     def back_project(self, cube: Tensor, image: Tensor, *, out: Tensor) -> Tensor:
         """cube + Φᵀimage."""
@@ -76,6 +80,10 @@ class Method(ABC):
     def step(self, problem: Problem, state: State, weights: Tensor) -> State:
         """One iteration. It reuses the state's memory: fresh cubes would cost more in page faults than the work."""
 
+    def replacement(self, problem: Problem, estimate: Tensor) -> "Method | None":
+        """Another method to start again with, if ``estimate`` shows that this one does not suit the scene."""
+        return None
+
 
 class Solver:
     """Runs a method on one frame after another, for cameras with the geometry of ``camera``."""
@@ -94,7 +102,7 @@ class Solver:
         # The row sums of |Φ||Φ|ᵀ: ΦΦᵀ itself for whole offsets, and a safe bound on it for fractional ones.
         magnitude = camera.with_mask(mask.abs())
         gram = magnitude(magnitude.adjoint(torch.ones_like(y)))
-        inverse = valid / (gram + method.penalty).clamp_min(DIM * gram.max())
+        inverse = valid / (gram + method.penalty).clamp_min(_dim_level(gram))
         problem = Problem(camera, y, gram, inverse)
 
         state = method.start(problem, _first_guess(camera, y))
@@ -110,6 +118,9 @@ class Solver:
             if done == method.iterations:
                 break
             previous.copy_(state[0])
+        if replacement := method.replacement(problem, state[0]):
+            del state, previous
+            return Solver(replacement, camera)(y, mask, valid)
         return state[0]
 
     def _iterate(
@@ -121,7 +132,11 @@ class Solver:
         return state
 
 
+def _dim_level(light: Tensor) -> Tensor:
+    return DIM * usual_peak(light[None])[0]
+
+
 def _first_guess(camera: CASSI, y: Tensor) -> Tensor:
     """Each voxel takes the grey level that its detector pixel reports. Unlike Φᵀy, this shows no mask pattern."""
     flat = flat_field(camera)
-    return camera.with_mask(torch.ones_like(camera.mask)).adjoint(y / flat.clamp_min(DIM * flat.max()))
+    return camera.with_mask(torch.ones_like(camera.mask)).adjoint(y / flat.clamp_min(_dim_level(flat)))

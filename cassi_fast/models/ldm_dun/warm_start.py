@@ -23,6 +23,8 @@ class _Start(SpectralTV):
 
     replayable: ClassVar[bool] = False
     SHARE: ClassVar[float] = 1.0  # every cosine component
+    PULL: ClassVar[float] = 40.0
+    NOISE: ClassVar[float] = torch.inf  # the same pull at every noise level
 
     @functools.cache  # noqa: B019 (equal settings share one entry)
     def weights(self, bands: int) -> Tensor:  # type: ignore[override]
