@@ -17,8 +17,8 @@ class _Start(SpectralTV):
     """Saved weights depend on these settings. It never waits for a GPU, so it replays as part of the model."""
 
     device: torch.device
-    weight: float = 0.047
-    decay: float = 0.18
+    weight: float = 0.08
+    decay: float = 0.06
     tolerance: float = 0.0
 
     replayable: ClassVar[bool] = False
