@@ -57,7 +57,8 @@ def load(path: str | os.PathLike[str], stages: int | None = None) -> Model:
     if not path.is_file():
         raise FileNotFoundError(f"{path}: expected a checkpoint file, found {'a folder' if path.is_dir() else 'none'}")
     try:
-        model = _load_ours(path, stages) if path.suffix.lower() == SUFFIX else from_published(read_pickle(path), stages)
+        ours = path.suffix.lower() == SUFFIX
+        model = _load_ours(path, stages) if ours else from_published(read_pickle(path), stages)
         if not all(weight.isfinite().all() for weight in model.parameters()):
             raise ValueError("expected finite weights, got NaN or inf")
     except ValueError as error:

@@ -1,11 +1,13 @@
 """What a recipe's files become: the series of samples and the validation cases."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from rich import get_console
+from rich.progress import track
 from torch import Tensor
 
 from cassi_fast import io
@@ -36,10 +38,10 @@ class Data:
             raise ValueError(f"expected validation cubes that are not trained on, got {min(both)} for both")
         wavelengths = config.wavelengths or (natural_wavelengths(data[0], config.bands) if data else None)
         scenes, self._held_out = (
-            [prepare_scene(path, folder, recipe.peak, config.bands, wavelengths) for path in paths]
+            [prepare_scene(path, folder, recipe.peak, config.bands, wavelengths) for path in _tracked(paths)]
             for paths in (data, validation)
         )
-        patterns = [prepare_scene(path, folder, recipe.peak, None, None) for path in textures]
+        patterns = [prepare_scene(path, folder, recipe.peak, None, None) for path in _tracked(textures)]
         for scene in scenes + patterns:
             _check_size(scene.source, scene.array().shape[1:], recipe.crop)
         camera = batch_camera(self._rigs, recipe.crop, **self._geometry)
@@ -59,6 +61,10 @@ class Data:
         if size != camera.scene_shape:
             camera = CASSI(_middle(camera.window_mask(), size), sheared=False, **self._geometry)
         return camera, torch.from_numpy(_middle(cube, size).astype(np.float32))[None]
+
+
+def _tracked(paths: Sequence[Path]) -> Iterable[Path]:
+    return track(paths, "reading cubes", transient=True, disable=not get_console().is_terminal)
 
 
 def _middle(array: Any, size: Sequence[int]) -> Any:

@@ -4,9 +4,11 @@ import math
 import time
 from pathlib import Path
 from types import TracebackType
+from typing import NoReturn
 
 import numpy as np
 import torch
+from rich import get_console
 from rich.progress import MofNCompleteColumn, Progress, TextColumn
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
@@ -22,10 +24,12 @@ class Monitor:
     """Follows steps ``done`` to ``steps``. With ``folder=None`` it shows nothing, but still notices a lost run."""
 
     def __init__(self, title: str, folder: Path | None, done: int, steps: int) -> None:
-        self._title = title
+        self._title, self._steps = title, steps
         self._board = SummaryWriter(str(folder), purge_step=done + 1) if folder else None
         columns = *Progress.get_default_columns(), MofNCompleteColumn(), TextColumn("{task.fields[loss]}")
-        self._bar = Progress(*columns, disable=not folder, transient=True, speed_estimate_period=600)
+        self._bar = Progress(
+            *columns, disable=not (folder and get_console().is_terminal), transient=True, speed_estimate_period=600
+        )
         self._task = self._bar.add_task(title, total=steps, completed=done, loss="")
         self._step, self._rate, self._reported = done, 0.0, time.monotonic()
         self._pending: list[Tensor] = []
@@ -50,7 +54,9 @@ class Monitor:
     def epoch(self, epoch: int, epochs: int, psnr: float | None) -> None:
         self._report()
         taken = [loss for loss in self._epoch_losses if not math.isnan(loss)]
-        line = f"{self._title}, epoch {epoch}/{epochs}: loss {np.mean(taken or math.nan):.5f}"
+        if self._epoch_losses and not taken and self._step == self._steps:
+            self._give_up()
+        line = f"{self._title}, epoch {epoch}/{epochs}: loss {np.mean(taken or [math.nan]):.5f}"
         if psnr is not None:
             line += f", validation {psnr:.2f} dB"
         if skipped := len(self._epoch_losses) - len(taken):
@@ -66,6 +72,11 @@ class Monitor:
             picture = plots.srgb(torch.cat([result.nan_to_num(), truth], -1), wavelengths)
             self._board.add_image(f"result and truth/{index + 1}", picture, self._step, dataformats="HWC")
 
+    def _give_up(self) -> NoReturn:
+        raise ValueError(
+            f"expected a finite loss, got none in {self._skipped_in_a_row} steps; lower the rate or use float32"
+        )
+
     def _report(self) -> None:
         losses = torch.stack(self._pending).tolist() if self._pending else []
         self._pending.clear()
@@ -74,9 +85,7 @@ class Monitor:
         for loss in losses:
             self._skipped_in_a_row = self._skipped_in_a_row + 1 if math.isnan(loss) else 0
         if self._skipped_in_a_row >= MOST_SKIPPED_IN_A_ROW:
-            raise ValueError(
-                f"expected a finite loss, got none in {self._skipped_in_a_row} steps; lower the rate or use float32"
-            )
+            self._give_up()
         self._bar.update(self._task, completed=self._step)
         if self._board and (taken := [loss for loss in losses if not math.isnan(loss)]):
             self._bar.update(self._task, loss=f"loss {np.mean(taken):.5f}")

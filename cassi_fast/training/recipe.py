@@ -37,6 +37,13 @@ def _as_pair(value: Any) -> list[Any]:
     return values * 2 if len(values) == 1 else values
 
 
+def _as_stored(keywords: dict[str, Any]) -> dict[str, Any]:
+    """The keywords as they come back from a file."""
+    listed = {name: value for name, value in keywords.items() if value is not None}
+    return json.loads(json.dumps(listed))
+
+
+Keywords = Annotated[dict[str, Any], AfterValidator(_as_stored)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Location = Annotated[Path, AfterValidator(Path.resolve)]
 Locations = Annotated[tuple[Location, ...], BeforeValidator(_as_list)]
@@ -50,7 +57,7 @@ class Recipe(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     network: Literal["ldm-dun", "tep-net"] = Field("ldm-dun", description="The model to train.")
-    model: dict[str, Any] = Field({}, description="Keywords of the model's constructor, such as stages=5 or step=1.")
+    model: Keywords = Field({}, description="Keywords of the model's constructor, such as stages=5 or step=1.")
     start_from: Location | None = Field(None, description="Fine-tune this checkpoint, ours or a published one.")
 
     data: Locations = Field((), description="Cubes to train on, or folders of them.")
@@ -98,7 +105,7 @@ class Recipe(BaseModel):
 
     def to_toml(self) -> str:
         values = self.model_dump(mode="json", exclude_none=True)
-        values |= {f"model.{name}": value for name, value in values.pop("model").items() if value is not None}
+        values |= {f"model.{name}": value for name, value in values.pop("model").items()}
         lines = (f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in values.items())
         return f"format_version = {FORMAT_VERSION}\n" + "".join(lines)
 

@@ -59,7 +59,9 @@ class Samples(torch.utils.data.Dataset[Sample]):
                 F.avg_pool2d(mask, 3, 1, 1, count_include_pad=False), random.uniform(0, recipe.mask_blur)
             )
             y = shot_noise(
-                self.camera.with_mask(actual[None])(truth), random.uniform(*sorted(recipe.shot_bits)), random
+                self.camera.with_mask(actual[None])(truth),
+                random.uniform(min(recipe.shot_bits), max(recipe.shot_bits)),
+                random,
             )
         else:
             y = self.camera.with_mask(mask[None])(truth)
@@ -86,7 +88,7 @@ class Samples(torch.utils.data.Dataset[Sample]):
 
     @staticmethod
     def _crop(scenes: Sequence[Scene], size: tuple[int, int], random: Generator) -> np.ndarray:
-        return scenes[random.integers(len(scenes))].random_crop(size, random)
+        return scenes[int(random.integers(len(scenes)))].random_crop(size, random)
 
     def _mask(self, random: Generator) -> Tensor:
         bands, *size = self.camera.mask.shape[1:]

@@ -45,7 +45,9 @@ class Stepper:
     def __init__(self, model: nn.Module, camera: CASSI, recipe: Recipe) -> None:
         self.model, self.steps = model.train(), 0
         self._camera, self._recipe = camera, recipe
-        self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+        self._weights: dict[str, Tensor] = {
+            name: weight for name, weight in model.named_parameters() if weight.requires_grad
+        }
         self._average = {name: weight.detach().clone() for name, weight in self._weights.items()}
         weights = list(self._weights.values())
         self.device = weights[0].device
@@ -81,7 +83,7 @@ class Stepper:
         scale = self._loss_scale if recipe.precision == "float16" else 1.0
         for weight in weights:
             weight.grad = None
-        losses = []
+        losses: list[Tensor] = []
         for y, mask, truth, noise in zip(*(tensor.chunk(recipe.accumulate) for tensor in sample), strict=True):
             with self._synchronising(len(losses) + 1 == recipe.accumulate):
                 with torch.autocast(self.device.type, **self._precision()):

@@ -72,7 +72,7 @@ def recolour(cube: np.ndarray, spectra: Spectra, random: Generator) -> np.ndarra
     chosen = hue[:, random.choice(len(odds), random.integers(3, 9), p=odds / odds.sum())]
     likeness = (2 * chosen.T @ hue - (chosen**2).sum(0)[:, None]) / len(cube)
     shares = softmax(likeness / log_uniform(random, 0.1, 0.25) ** 2, axis=0)
-    palette = np.stack([spectra.draw(random) for _ in shares], 1)
+    palette = np.stack([spectra.draw(random) for _ in shares], 1) ** random.uniform(1, 1.6)  # blending pales them
     return (palette @ (shares * brightness)).reshape(-1, *cube.shape[1:])
 
 

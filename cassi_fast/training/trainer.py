@@ -3,8 +3,8 @@
 import math
 import os
 import time
-from collections.abc import Iterator
-from dataclasses import asdict
+from collections.abc import Generator, Iterator
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,9 @@ from torch.utils.data import DataLoader
 from cassi_fast import metrics
 from cassi_fast.models import checkpoints
 from cassi_fast.models.checkpoints import Model
-from cassi_fast.models.ldm_dun import LDMDUN
+from cassi_fast.models.config import ModelConfig
+from cassi_fast.models.ldm_dun import LDMDUN, LDMDUNConfig
+from cassi_fast.models.tep_net import TEPNetConfig
 from cassi_fast.training.data import Data
 from cassi_fast.training.monitor import Monitor
 from cassi_fast.training.processes import Processes, ignore_stop_requests, joined, stop_requests
@@ -43,7 +45,9 @@ def train(recipe: Recipe, out: str | os.PathLike[str]) -> Path:
                 data = Data(recipe, model.config, run.scenes)
             if isinstance(model, LDMDUN) and phase_of(model) == 1:
                 if recipe.first_phase_epochs:
-                    model = Phase(model, data, run, processes, state).train()
+                    first = Phase(model, data, run, processes, state)
+                    first.train()
+                    model.load_state_dict(first.stepper.averaged_weights())
                 torch.manual_seed(recipe.seed + 1)
                 model, state = model.start_phase_two(), None
             Phase(model, data, run, processes, state).train()
@@ -64,6 +68,7 @@ def first_model(recipe: Recipe) -> Model:
             raise ValueError(f"expected no model settings but stages when fine-tuning a checkpoint, got {fixed}")
         return checkpoints.load(recipe.start_from, recipe.model.get("stages"))
     network, settings = checkpoints.NETWORKS[recipe.network], dict(recipe.model)
+    _check_settings(settings, LDMDUNConfig if network is LDMDUN else TEPNetConfig)
     if network is LDMDUN and settings.get("prior") != "none":
         settings.setdefault("phase", 1)
     config = network(**settings).config
@@ -71,6 +76,15 @@ def first_model(recipe: Recipe) -> Model:
         settings["wavelengths"] = natural_wavelengths(list_cubes(recipe.data)[0], config.bands)
     torch.manual_seed(recipe.seed)
     return network(**settings)
+
+
+def _check_settings(settings: dict[str, Any], config: type[ModelConfig]) -> None:
+    kinds = {field.name: field.type for field in fields(config)} | {"step": float}
+    for name, value in settings.items():
+        if name not in kinds:
+            raise ValueError(f"expected model settings among {', '.join(kinds)}, got {name}")
+        if (kind := kinds[name]) in (int, bool) and type(value) is not kind:
+            raise ValueError(f"expected {name} to be {'an integer' if kind is int else 'true or false'}, got {value!r}")
 
 
 class Phase:
@@ -92,8 +106,12 @@ class Phase:
                 )
             self.stepper.load_state_dict(state["stepper"])
 
-    def train(self) -> Model:
-        """The model with the averaged weights."""
+    def train(self) -> None:
+        for _ in self.steps():
+            pass
+
+    def steps(self) -> Generator[Tensor, None, None]:
+        """Takes the remaining steps, with all that goes with them, and yields each one's loss."""
         recipe, stepper, steps = self.recipe, self.stepper, self.epochs * self.epoch_steps
         title = f"phase {self.number}" if hasattr(self.model, "truth_encoder") else "training"
         board = self.run.folder / "tensorboard" / title if self.processes.is_first else None
@@ -112,8 +130,8 @@ class Phase:
                 if time.monotonic() - saved >= 60 * recipe.save_minutes:
                     self._save()
                     saved = time.monotonic()
+                yield loss
             self._save()
-        return self._averaged_model()
 
     def _batches(self, steps: range) -> Iterator[tuple[Tensor, ...]]:
         processes, workers = self.processes, self.recipe.workers
