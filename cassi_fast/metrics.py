@@ -17,7 +17,7 @@ from torch.nn.functional import pad
 Array = Tensor | np.ndarray
 Variant = Literal["standard", "benchmark"]
 SSIM_WINDOW, SSIM_SIGMA, UIQI_WINDOW = 11, 1.5, 8
-STRIP_PIXELS = 2**16  # windowed scores work on pieces that stay in the cache
+STRIP_PIXELS = 3 * 2**17  # windowed scores work on pieces that stay in the cache
 
 
 def rmse(estimate: Array, truth: Array, *, band_axis: int | None = None) -> Any:
@@ -59,7 +59,7 @@ def ssim(
 
     def similarity(x: Tensor, t: Tensor) -> Tensor:
         product, squares, covariance, variances = _window_moments(x, t, functools.partial(_weighted_mean, taps=taps))
-        return (product + c1) * (covariance + c2) / ((squares + c1) * (variances + c2))
+        return product.add_(c1).div_(squares.add_(c1)).mul_(covariance.add_(c2)).div_(variances.add_(c2))
 
     def score(x: Tensor, t: Tensor) -> Tensor:
         if variant == "benchmark":
@@ -161,7 +161,7 @@ def _as_tensor(array: np.ndarray) -> Tensor:
 
 
 def _band_errors(x: Tensor, t: Tensor) -> Tensor:
-    bands = max(1, 4 * STRIP_PIXELS // x[0].numel())
+    bands = max(1, STRIP_PIXELS // x[0].numel())
     pieces = zip(x.split(bands), t.split(bands), strict=True)
     return torch.cat([(a - b).square_().mean((1, 2)) for a, b in pieces]).double()
 
@@ -195,13 +195,13 @@ def _mean_over_windows(score: Callable[[Tensor, Tensor], Tensor], x: Tensor, t: 
     bands, height, width = x.shape
     if min(height, width) < window:
         raise ValueError(f"expected images of at least {window} × {window} pixels, got {height} × {width}")
-    total = torch.stack([score(x[strip], t[strip]).sum(dtype=torch.float64) for strip in _strips(x, window)]).sum()
+    total = torch.stack([score(x[strip], t[strip]).sum() for strip in _strips(x, window)]).double().sum()
     return total / (bands * (height - window + 1) * (width - window + 1))
 
 
 def _strips(cube: Tensor, window: int) -> Iterator[tuple[slice, slice]]:
     bands, height, width = cube.shape
-    pixels = STRIP_PIXELS if cube.is_cpu else 256 * STRIP_PIXELS
+    pixels = STRIP_PIXELS if cube.is_cpu else 64 * STRIP_PIXELS
     group, rows = max(1, pixels // (height * width)), max(4 * window, pixels // width)
     for band in range(0, bands, group):
         for row in range(0, height - window + 1, rows):

@@ -1,6 +1,8 @@
 """``cassi-fast evaluate``."""
 
+import contextlib
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -232,7 +234,8 @@ def _blind_judges(device: str | None) -> dict[str, Callable[[Cube], float]]:
 
     def judge(name: str) -> Callable[[Cube], float]:
         try:
-            model = pyiqa.create_metric(name.lower(), device=device)
+            with contextlib.redirect_stdout(sys.stderr):  # its progress would end up in the CSV
+                model = pyiqa.create_metric(name.lower(), device=device)
         except OSError as error:
             raise OSError(f"pyiqa could not fetch the weights of {name} ({error})") from error
 

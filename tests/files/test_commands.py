@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -248,6 +249,17 @@ def test_the_benchmark_protocol(run, folder):
     assert said["mean"]["PSNR"] == pytest.approx(
         cf.metrics.psnr(cubes, truth, variant="benchmark").mean().item(), abs=1e-3
     )
+
+
+def test_iqa_scores_the_srgb_rendering(run, refused, monkeypatch, scene, frame):
+    """With a stand-in for pyiqa, whose weights are a download."""
+    monkeypatch.setitem(sys.modules, "pyiqa", None)
+    assert "[iqa]" in refused("evaluate truth.mat --iqa")
+    channel = {"niqe": 0, "musiq": 2}
+    pyiqa = SimpleNamespace(create_metric=lambda name, device: lambda batch: batch[0, channel[name]].mean())
+    monkeypatch.setitem(sys.modules, "pyiqa", pyiqa)
+    red, _, blue = cf.plots.srgb(scene, WAVELENGTHS).mean((0, 1)) / 255
+    assert cf.evaluate("truth.mat", iqa=True).mean == pytest.approx({"NIQE": red, "MUSIQ": blue})
 
 
 def test_demo_replaces_only_its_own_picture(run, refused, folder):

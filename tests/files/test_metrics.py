@@ -16,7 +16,7 @@ def pair(rng):
     return truth + rng.normal(0, 0.02, truth.shape) * [[[1]], [[2]], [[4]]], truth
 
 
-@pytest.fixture(params=[2**16, 64], autouse=True)
+@pytest.fixture(params=[metrics.STRIP_PIXELS, 64], autouse=True)
 def whole_or_in_strips(request, monkeypatch):
     monkeypatch.setattr(metrics, "STRIP_PIXELS", request.param)
 
