@@ -25,7 +25,9 @@ def scene(size: Size) -> io.Cube:
     """Smooth blotches with some noise, which compress about as real scenes do."""
     height, width, bands = size
     generator = torch.Generator().manual_seed(0)
-    cube = torch.nn.functional.interpolate(torch.rand(1, bands, 9, 9, generator=generator), (height, width), mode="bilinear")
+    cube = torch.nn.functional.interpolate(
+        torch.rand(1, bands, 9, 9, generator=generator), (height, width), mode="bilinear"
+    )
     cube = 0.9 * cube[0] + 0.02 * torch.rand(bands, height, width, generator=generator)
     return io.Cube(cube.numpy(), tuple(np.linspace(420, 680, bands).tolist()))
 
@@ -46,7 +48,9 @@ def score(name: str, size: Size, device: torch.device, work: str) -> Comparison:
         "ssim": {"scikit-image": lambda: ssim(x, t, channel_axis=0)},
         "uiqi": {},
         "sam": {"torchmetrics": lambda: image.spectral_angle_mapper(estimate, truth).rad2deg()},
-        "ergas": {"torchmetrics": lambda: image.error_relative_global_dimensionless_synthesis(estimate, truth, ratio=1)},
+        "ergas": {
+            "torchmetrics": lambda: image.error_relative_global_dimensionless_synthesis(estimate, truth, ratio=1)
+        },
     }
     # torchmetrics has other borders for SSIM and another window for UIQI, so its values are not compared.
     similar = {
@@ -78,7 +82,10 @@ def read(suffix: str, size: Size, work: str) -> Comparison:
             "hdr": ("Spectral Python", lambda: spectral.open_image(path).load().transpose(2, 0, 1)),
             "png": ("imageio", lambda: np.stack([iio.imread(file) for file in sorted(path.iterdir())])),
         }[suffix]
-        contenders = {OURS: lambda: io.read_cube(path).data, library: lambda: np.require(load(), requirements="CWE")}
+        contenders = {
+            OURS: lambda: io.read_cube(path).data,
+            library: lambda: np.require(np.asarray(load()), requirements=["C", "W"]),
+        }
         return compare(work, contenders, **QUICK)
 
 

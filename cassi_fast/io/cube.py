@@ -58,7 +58,7 @@ class Cube:
         cube = self.scaled(peak)
         if peak is None and cube.data.max() > UNIT_RANGE_LIMIT:
             raise ValueError(
-                f"expected values in [0, 1] or 8- or 16-bit integers, got {self.data.dtype} up to "
+                f"expected values in [0, 1] or of a full 8- or 16-bit range, got {self.data.dtype} up to "
                 f"{self.data.max():.6g}; give the value that stands for 1 with --peak"
             )
         return cube

@@ -12,7 +12,7 @@ from cassi_fast.physics.dispersion import Axis, band_offsets, is_vertical
 
 from .cube import BENCHMARK_WAVELENGTHS
 from .reading import Source, is_ours, opened, stored_wavelengths
-from .stored import describe
+from .stored import check_memory, describe
 
 KNOWN_STEP, KNOWN_BANDS = 2, (28, 24)  # the field's benchmark camera, and the endomicroscope of Meng et al. (2020)
 Offsets = tuple[float, ...]
@@ -112,6 +112,7 @@ def camera_for_scene(
         if asked.step is None and asked.offsets is None:
             asked = known or replace(asked, step=KNOWN_STEP, source="the default")
         frame[along] += math.ceil(max(band_offsets(bands, asked.step, asked.offsets)))
+        check_memory(frame, "this dispersion gives a frame of")
     elif mask.ndim == 2:
         raise ValueError(misfit)
     camera, conclusion = camera_for_frame(mask, frame, asked, known)

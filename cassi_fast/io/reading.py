@@ -10,7 +10,7 @@ import numpy as np
 
 from . import envi, images, variables
 from .cube import FULL_SCALES, UNIT_RANGE_LIMIT, Cube
-from .stored import Contents, Stored, describe
+from .stored import Contents, Stored, contiguous, describe
 
 Source = str | os.PathLike[str]
 
@@ -125,7 +125,7 @@ def _bands_first(stored: Stored, band_axis: int | None, bands: int | None) -> np
                 )
     elif not -3 <= band_axis < 3:
         raise ValueError(f"expected a band axis of 0, 1 or 2, got {band_axis}")
-    return np.ascontiguousarray(np.moveaxis(stored.load().squeeze(), band_axis, 0))
+    return contiguous(np.moveaxis(stored.load().squeeze(), band_axis, 0))
 
 
 def check_finite(array: np.ndarray) -> None:
@@ -152,7 +152,8 @@ def read_cube(
         band_axis = -1 if is_ours(contents) and band_axis is None else band_axis
         data = _bands_first(contents[name], band_axis, len(known) if known else bands)
         check_finite(data)
-        full_scale = contents[name].full_scale or FULL_SCALES.get(data.dtype.name)
+        may_be_12_bit = data.dtype == np.uint16 and data.max() < 2**12
+        full_scale = contents[name].full_scale or (None if may_be_12_bit else FULL_SCALES.get(data.dtype.name))
         # The field's training set keeps 16-bit counts in floating point.
         if (name == "img_expand" or Path(source).resolve().parent.name == "cave_1024_28") and not full_scale:
             full_scale = FULL_SCALES["uint16"] if data.max() > UNIT_RANGE_LIMIT else None

@@ -31,12 +31,7 @@ class Stored:
         return sum(size > 1 for size in self.shape)
 
     def load(self) -> np.ndarray:
-        needed, available = math.prod(self.shape) * WORKING_BYTES_PER_VALUE, psutil.virtual_memory().available
-        if needed > available:
-            raise ValueError(
-                f"its header promises {describe(self.shape)} values, which need {needed / 1e9:.3g} GB; "
-                f"{available / 1e9:.3g} GB of memory is free"
-            )
+        check_memory(self.shape, "its header promises")
         array = self.fetch()
         if array.dtype.kind not in "buif":
             raise ValueError(f"expected real numbers, got {array.dtype}")
@@ -53,3 +48,24 @@ def describe(shape: Sequence[int]) -> str:
 def smaller_end(shape: Sequence[int]) -> int:
     """The likely band axis in a format that has no custom."""
     return 0 if shape and shape[0] < shape[-1] else -1
+
+
+def check_memory(shape: Sequence[int], claim: str) -> None:
+    needed, available = math.prod(shape) * WORKING_BYTES_PER_VALUE, psutil.virtual_memory().available
+    if needed > available:
+        raise ValueError(
+            f"{claim} {describe(shape)} values, which need {needed / 1e9:.3g} GB; "
+            f"{available / 1e9:.3g} GB of memory is free"
+        )
+
+
+def contiguous(cube: np.ndarray) -> np.ndarray:
+    """``np.ascontiguousarray`` for (L, H, W), in strips that stay in the cache: several times faster on large cubes."""
+    if cube.flags.c_contiguous:
+        return cube
+    result = np.empty(cube.shape, cube.dtype)
+    axis, size = (1, 4) if cube.strides[1] > cube.strides[2] else (2, 32)
+    source, target = cube.swapaxes(0, axis), result.swapaxes(0, axis)
+    for start in range(0, len(source), size):
+        target[start : start + size] = source[start : start + size]
+    return result

@@ -12,7 +12,7 @@ import torch
 
 from cassi_fast import metrics, plots
 from cassi_fast.io import Cube, atomic_write, find_cubes, find_frames, read_cube
-from cassi_fast.io.cube import UNIT_RANGE_LIMIT, Crop
+from cassi_fast.io.cube import Crop
 from cassi_fast.io.geometry import Geometry
 from cassi_fast.io.reading import ESTIMATE_NAMES, Source
 from cassi_fast.io.stored import describe
@@ -102,7 +102,10 @@ def evaluate(
     cameras = SceneCameras(mask, mask_crop, Geometry(None, step, offsets, axis), solve.geometry) if mask else None
 
     def read_truth(source: Path, bands: int | None = None) -> Cube:
-        return read_cube(source, wavelengths=wavelengths, band_axis=band_axis, bands=bands).cropped(crop)
+        cube = read_cube(source, wavelengths=wavelengths, band_axis=band_axis, bands=bands)
+        if cube.full_scale and peak is None:
+            log.info("%s: the peak is %g (see --peak)", name_of(source), cube.full_scale)
+        return cube.cropped(crop)
 
     @functools.cache
     def captures(bands: int, wavelengths: tuple[float, ...] | None) -> Captures:
@@ -196,9 +199,10 @@ def _compared(estimate: Cube, truth: Cube, peak: float | None) -> _Case:
         )
     reference = truth.normalised(peak).data
     # Against integer truth, a floating-point estimate may be in the same counts or already in [0, 1].
-    in_counts = estimate.full_scale is None and estimate.data.max() > UNIT_RANGE_LIMIT
-    scaled = estimate.scaled(peak or (truth.full_scale if in_counts else None)).data
-    ours, theirs = np.abs(scaled).mean(), np.abs(reference).mean()
+    theirs, counts = np.abs(reference).mean(), truth.full_scale or 1
+    in_counts = estimate.full_scale is None and np.abs(estimate.data).mean() > theirs * counts**0.5
+    scaled = estimate.scaled(peak or (counts if in_counts else None)).data
+    ours = np.abs(scaled).mean()
     if peak is None and ours and theirs and not 1 / SCALE_MISMATCH < ours / theirs < SCALE_MISMATCH:
         raise ValueError(
             f"the reconstruction is {ours / theirs:.3g} times as bright as the truth, so their units seem to differ; "

@@ -211,6 +211,8 @@ def test_scores_do_not_depend_on_the_truths_units(refused, scene):
     np.save("12-bit.npy", counts / 16)
     assert "--peak" in refused("evaluate 12-bit.npy --truth truth.npy")
     assert "--peak" in refused("evaluate counts.npy --truth counts.npy")
+    np.save("12-bit truth.npy", counts // 16)
+    assert "--peak" in refused("evaluate 12-bit.npy --truth", "12-bit truth.npy")
     assert cf.evaluate("counts.npy", truth="truth.npy", peak=65535).mean["RMSE"] == pytest.approx(655.35, rel=1e-4)
 
 
