@@ -86,7 +86,7 @@ class _Measure(Function):
         return _measure(cube, mask, *options)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Gradients:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> Gradients:
         gradients = [
             None if other is None else spread(other, gradient, *form, *ctx.options)
             for other, form in zip(ctx.saved_tensors, ctx.forms, strict=True)
@@ -103,7 +103,7 @@ class _Spread(Function):
         return _spread(cube, image, shape, dtype, *options)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Gradients:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> Gradients:
         (cube, image), (needs_cube, needs_image) = ctx.saved_tensors, ctx.needs_input_grad[:2]
         return (
             spread(gradient, image, *ctx.form, *ctx.options) if needs_cube else None,
@@ -128,7 +128,7 @@ class _Project(Function):
         return out, dual
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor | None, _: None) -> Gradients:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor | None, _: None) -> Gradients:
         if gradient is None:
             return (None,) * len(ctx.needs_input_grad)
         gradients = _Project.differentiable if torch.is_grad_enabled() else _Project.fused
@@ -159,7 +159,8 @@ class _Project(Function):
             cube = torch.zeros_like(gradient, requires_grad=True)
             image = gradient.new_zeros(ctx.image_shape, dtype=torch.float32, requires_grad=True)
         # Through aliases, each gradient leaves out the ways in which the inputs depend on each other.
-        inputs = [None if tensor is None else tensor.view_as(tensor) for tensor in (cube, image, mask, gram, penalty)]
+        saved = cube, image, mask, gram, penalty
+        inputs: list[Any] = [None if tensor is None else tensor.view_as(tensor) for tensor in saved]
         cube, image, mask, gram, penalty = inputs
         constant, offsets, vertical, _ = ctx.options
         total = constant if penalty is None else penalty + constant

@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+# The kernels have the same two constants.
 # Below this, ΦΦᵀ + penalty counts as zero: dividing by it could overflow float32.
 DARK = 1e-30
-# Eigenvalues of a tridiagonal ΦΦᵀ below this share of its largest entry count as zero. Both are in physics/geometry.h too.
+# Eigenvalues of a tridiagonal ΦΦᵀ below this share of its largest entry count as zero.
 SINGULAR = 1e-10
 
 

@@ -1,0 +1,127 @@
+"""GAPStep and the camera against the ways in which the field writes them, and against a copy of the cube."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+import cassi_fast as cf
+from benchmarks.suites import Cases
+from benchmarks.timing import OURS, Comparison, compare
+
+LOOPS, ONE_LINER, COMPILED, CLONE = "per-band loops", "sheared one-liner", "torch.compile", "v.clone()"
+STEP, PENALTY = 2, 0.01
+QUEUED = 20  # calls in one timing on a GPU, where a network would not wait for each either
+Projection = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
+
+
+def loops(v: Tensor, y: Tensor, mask: Tensor, gram: Tensor) -> Tensor:
+    """With the mask in the scene's layout, as (B or 1, L, H, W)."""
+    width, residual = v.shape[-1], y.clone()
+    for band, light in enumerate((v * mask).unbind(1)):
+        residual[..., STEP * band : STEP * band + width] -= light
+    dual = residual / (gram + PENALTY)
+    return v + mask * torch.stack([dual[..., STEP * band : STEP * band + width] for band in range(v.shape[1])], 1)
+
+
+def views(v: Tensor, y: Tensor, mask: Tensor, gram: Tensor) -> Tensor:
+    """The same without loops: padded bands, read with a shorter stride, are sheared."""
+    batch, bands, height, width = v.shape
+    length = y.shape[-1]
+    rows = pad((v * mask).transpose(1, 2), (0, length + STEP - width)).flatten(2)
+    dual = (y - rows[..., : bands * length].view(batch, height, bands, length).sum(2)) / (gram + PENALTY)
+    return v + mask * dual.unfold(2, width, STEP).transpose(1, 2)
+
+
+def gathers(v: Tensor, y: Tensor, mask: Tensor, gram: Tensor) -> Tensor:
+    """The same as one sum of padded bands, which a compiler can fuse."""
+    bands, width = v.shape[1], v.shape[-1]
+    light = [pad(plane, (STEP * band, STEP * (bands - 1 - band))) for band, plane in enumerate((v * mask).unbind(1))]
+    dual = (y - sum(light)) / (gram + PENALTY)
+    return v + mask * dual.unfold(2, width, STEP).transpose(1, 2)
+
+
+def one_liner(v: Tensor, y: Tensor, mask: Tensor, gram: Tensor) -> Tensor:
+    """With a sheared cube and mask."""
+    return v + mask * ((y - (v * mask).sum(1)) / (gram + PENALTY))[:, None]
+
+
+def queued(run: Callable[[], Any], device: torch.device) -> Callable[[], Any]:
+    def repeated() -> Any:
+        for _ in range(QUEUED - 1):
+            run()
+        return run()
+
+    return repeated if device.type == "cuda" else run
+
+
+def gap_targets(device: torch.device, form: str, backward: bool, traffic: float) -> dict[str, float]:
+    """``traffic`` is the bytes that a projection has to move over those of a copy."""
+    if device.type == "cuda":
+        return {LOOPS: 10, ONE_LINER: 3, COMPILED: 1.3} | ({} if backward else {CLONE: 0.7 / traffic})
+    if backward:
+        return {LOOPS: 4, COMPILED: 2}
+    return {LOOPS: 6, COMPILED: 4, CLONE: 1 / 2} if form == "2-D mask" else {COMPILED: 2, CLONE: 1 / 3}
+
+
+def gap_step(
+    work: str, *, shape: tuple[int, int, int, int], form: str, backward: bool, device: torch.device, compiled: bool
+) -> Comparison:
+    """The peers get ΦΦᵀ and the mask's windows ready-made. A backward pass is for the cube and the measurement."""
+    bands, height, width = shape[1:]
+    windows = torch.rand((1, 1, height, width) if form == "2-D mask" else shape, device=device)
+    camera = cf.CASSI(windows, bands, STEP, sheared=False)
+    v, y, gram = torch.rand(shape, device=device), camera(torch.rand(shape, device=device)), camera.gram()
+    mask = windows[0, 0] if form == "2-D mask" else camera.sheared_mask()
+    peer_mask = windows.expand(-1, bands, -1, -1)
+    peers: dict[str, Projection] = {LOOPS: loops}
+    forms: list[Projection] = [views, gathers]
+    if form == "sheared cube and masks":
+        v, peer_mask, peers, forms = camera.shear(v), mask, {ONE_LINER: one_liner}, [one_liner]
+    if compiled:
+        torch._dynamo.reset()
+        peers |= {f"{COMPILED}, {form.__name__}": torch.compile(form, dynamic=False) for form in forms}
+
+    gap, probe = cf.GAPStep(STEP), torch.rand_like(v)
+    inputs = v.requires_grad_(backward), y.requires_grad_(backward)
+
+    def contender(project: Callable[..., Tensor], *rest: Any) -> Callable[[], Any]:
+        forward = functools.partial(project, v, y, *rest)
+        return queued((lambda: torch.autograd.grad(forward(), inputs, probe)) if backward else forward, device)
+
+    runs = {OURS: contender(gap, mask, PENALTY)} | {n: contender(peer, peer_mask, gram) for n, peer in peers.items()}
+    aims = gap_targets(device, form, backward, 1 + (mask.numel() + y.numel()) / (2 * v.numel()))
+    floors = {CLONE: queued(v.detach().clone, device)}
+    targets = {name: aim for name in runs | floors for peer, aim in aims.items() if name.startswith(peer)}
+    return compare(work, runs, floors=floors, targets=targets if shape[1:] == (28, 256, 256) else {}, seconds=1)
+
+
+def optics(work: str, *, operation: str, step: float, axis: Any, device: torch.device) -> Comparison:
+    camera, gap = cf.CASSI(cf.random_mask((256, 256), device=device), 28, step, axis=axis), cf.GAPStep()
+    v = torch.rand(4, 28, 256, 256, device=device)
+    y = camera(torch.rand_like(v))
+    operations = {"Φ": lambda: camera(v), "Φᵀ": lambda: camera.adjoint(y), "GAPStep": lambda: gap(v, y, camera)}
+    run = queued(operations[operation], device)
+    runs = {OURS: run, "plain definition": cf.backend("torch")(run)}
+    return compare(work, runs, floors={CLONE: queued(v.clone, device)}, seconds=0.5)
+
+
+def cases(device: torch.device, compiled: bool) -> Cases:
+    usual = [(10, 28, 256, 256)] if device.type == "cuda" else [(1, 28, 256, 256), (10, 28, 256, 256)]
+    steps = [(shape, form) for shape in usual for form in ("2-D mask", "sheared masks", "sheared cube and masks")]
+    steps += [(shape, "2-D mask") for shape in ((1, 8, 64, 64), (1, 31, 333, 517), (1, 28, 1024, 1024))]
+    result: dict[str, Callable[[str], Comparison]] = {}
+    for shape, form in steps:
+        for backward in (False, True) if shape in usual else (False,):
+            work = f"GAPStep{' and backward' if backward else ''}, {form}, {'×'.join(map(str, shape))}"
+            result[work] = functools.partial(
+                gap_step, shape=shape, form=form, backward=backward, device=device, compiled=compiled
+            )
+    for name, step, axis in (("step 2", 2, "width"), ("upwards", -1, "height"), ("prism", 1.93, "width")):
+        for operation in ("Φ", "Φᵀ", "GAPStep"):
+            work = f"{operation}, {name}, 4×28×256×256"
+            result[work] = functools.partial(optics, operation=operation, step=step, axis=axis, device=device)
+    return result

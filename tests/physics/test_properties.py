@@ -1,0 +1,102 @@
+"""Laws that hold for any shape, stride and dispersion, and the extremes of size."""
+
+import pytest
+import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import cassi_fast as cf
+from tests.physics.dense import FORMS, Rig, assert_close
+
+
+@st.composite
+def rigs(draw):
+    offset = draw(st.sampled_from([st.integers(0, 20), st.integers(0, 60).map(lambda tenths: tenths / 10)]))
+    offsets = tuple(draw(st.permutations([0, *draw(st.lists(offset, max_size=5))])))
+    forms = [form for form in FORMS if "sheared" not in form or all(offset % 1 == 0 for offset in offsets)]
+    scene = draw(st.integers(1, 10)), draw(st.integers(1, 150))
+    axis = draw(st.sampled_from(["width", "height"]))
+    return Rig(offsets, axis, scene, draw(st.sampled_from(forms)), draw(st.integers(1, 3)))
+
+
+def scattered(tensor, random):
+    """The same values with the axes in any order in memory, and with gaps that hold NaN."""
+    order = random.sample(range(tensor.ndim), tensor.ndim)
+    steps = [random.randint(1, 2) for _ in order]
+    sizes = [size * step + 1 for size, step in zip(tensor.shape, steps, strict=True)]
+    memory = torch.empty_permuted(sizes, order, dtype=tensor.dtype, device=tensor.device).fill_(torch.nan)
+    return memory[tuple(slice(1, None, step) for step in steps)].copy_(tensor)
+
+
+@settings(max_examples=25, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+@given(rigs(), st.sampled_from([torch.float32, torch.float16, torch.bfloat16]), st.randoms(use_true_random=True))
+def test_laws_hold_for_any_layout(device, rig, dtype, random):
+    x, v, y, mask = (scattered(t.to(device), random) for t in (rig.cube(), rig.cube(), rig.image(), rig.mask()))
+    camera, gap = rig.camera(mask), cf.GAPStep()
+    measured = camera(x)
+    products = measured.double() * y
+    assert abs(products.sum() - (x.double() * camera.adjoint(y)).sum()) <= 1e-6 * products.abs().sum()
+    assert_close(camera(gap(v, measured, camera)), measured)
+
+    def results(v, y, mask):
+        inputs = [tensor.detach().requires_grad_() for tensor in (v, y, mask)]
+        out = gap(inputs[0], inputs[1], rig.camera(inputs[2]), 0.5)
+        return out, *torch.autograd.grad(out, inputs, scattered(x.to(dtype).to(out), random))
+
+    inputs = scattered(v.to(dtype), random), y, mask
+    for actual, expected in zip(results(*inputs), results(*(t.double() for t in inputs)), strict=True):
+        assert_close(actual, expected, max(1e-5, torch.finfo(actual.dtype).eps))
+
+
+@pytest.mark.parametrize(
+    ("scene", "optics"),
+    [
+        ((350, 260), {"bands": 26, "step": -1, "axis": "height"}),
+        ((33, 47), {"bands": 24}),
+        ((33, 47), {"bands": 31, "step": 1}),
+        ((33, 47), {"bands": 32, "step": 1.37}),
+        ((401, 379), {"bands": 28}),  # large enough to be written past the cache
+    ],
+    ids=str,
+)
+def test_real_rigs_on_several_threads(scene, optics, instruction_set, two_threads):
+    camera = cf.CASSI(torch.rand(scene), **optics)
+    v, y = torch.rand(camera.bands, *scene), torch.rand(camera.detector_shape)
+
+    def results():
+        return camera(v), camera.adjoint(y), cf.GAPStep()(v, y, camera, 0.1)
+
+    with cf.backend("torch"):
+        expected = results()
+    for actual, again, wanted in zip(results(), results(), expected, strict=True):
+        assert torch.equal(actual, again)
+        assert (actual - wanted).abs().max() < 1e-5 * wanted.abs().max()
+
+
+@pytest.mark.parametrize("step", [2, 1.5])
+@pytest.mark.parametrize("shape", [(0, 3, 4, 5), (2, 3, 0, 5), (2, 3, 4, 0)], ids=str)
+def test_empty_inputs(shape, step, device):
+    v, mask = (torch.rand(size, device=device, requires_grad=True) for size in (shape, shape[2:]))
+    camera = cf.CASSI(mask, 3, step)
+    y = camera(v)
+    assert torch.equal(y, torch.zeros(shape[0], *camera.detector_shape, device=device))
+    x = cf.GAPStep(step)(v, y, mask) + camera.adjoint(y) + cf.unshear(cf.shear(v))
+    assert x.shape == shape
+    assert torch.equal(torch.autograd.grad(x.sum(), mask)[0], torch.zeros_like(mask))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_half_precision_is_converted_as_pytorch_does(dtype, device):
+    exactly = {"rtol": 0, "atol": 0, "equal_nan": True}
+    every = torch.arange(-(2**15), 2**15, device=device).to(torch.int16).view(dtype).view(256, 256)
+    ones = torch.ones(1, 256, 256, device=device)
+    torch.testing.assert_close(cf.CASSI(every, 1)(ones), every.float(), **exactly)
+    for factor in (1 + torch.finfo(dtype).eps / 2, 1.5, 0.3):
+        rounded = cf.CASSI(factor * ones[0], 1).adjoint(every)[0]
+        torch.testing.assert_close(rounded, (every.float() * factor).to(dtype), **exactly)
+
+
+def test_a_bad_value_stays_in_its_own_detector_pixel(device):
+    v, y, mask = (torch.rand(size, device=device) + 0.1 for size in ((3, 2, 9), (2, 9), (2, 5)))
+    v[0, 0, 8] = y[1, 1] = torch.nan  # the first is in a margin
+    assert cf.GAPStep(2)(v, y, mask).isnan().nonzero().tolist() == [[0, 0, 8], [0, 1, 1]]
