@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import dataclasses
-import itertools
+import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 import cassi_fast
 from cassi_fast import solvers
-from cassi_fast.ops.replay import Replay
+from cassi_fast.ops.replay import Replay, tensors_of
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.physics.checks import four_axes
 from cassi_fast.solvers import Progress, Solver
@@ -105,7 +105,7 @@ class Reconstructor:
             self._solver = Solver(_settings(solvers.DEFAULT_METHOD, {}), camera)  # fills in pixels that are left out
             model = self.model
             self._forward = lambda y, mask: model(y, camera.with_mask(mask))
-            self._replayed = Replay(self._forward, reads=lambda: itertools.chain(model.parameters(), model.buffers()))
+            self._replayed = Replay(self._forward, reads=lambda: tensors_of(model))
 
     @torch.no_grad()
     def __call__(
@@ -124,14 +124,14 @@ class Reconstructor:
         steps = 1 if self.model else self._solver.method.iterations
         together = max(1, GPU_VOXELS // cubes.shape[1:].numel()) if self.model and self.device.type != "cpu" else 1
 
+        def report_from(frame: int, done: int, _: int) -> None:
+            if progress:
+                progress(frame * steps + done, len(frames) * steps)
+
         for first in range(0, len(frames), together):
             part = slice(first, first + together)
             mask_part = part if len(masks) > 1 else slice(1)
-
-            def report(done: int, _: int, before: int = first * steps) -> None:
-                if progress:
-                    progress(before + done, len(frames) * steps)
-
+            report = functools.partial(report_from, first)
             arguments = frames[part].to(self.device), masks[mask_part], usable[part].to(self.device)
             with self._autocast():
                 result = self._run_network(*arguments) if self.model else self._solve(*arguments, report)
@@ -288,7 +288,7 @@ def _network(
     if found == "ldm-dun" and model.config.phase == 1 and model.config.prior != "none":
         raise ValueError("expected phase-2 weights, got a phase-1 model, which takes its prior from the true cube")
     model.config.check(camera)
-    if model is weights and next(model.parameters()).device != device:
+    if isinstance(weights, nn.Module) and next(model.parameters()).device != device:
         model = copy.deepcopy(model)  # the caller's stays where it is
     return model.to(device)
 

@@ -4,6 +4,8 @@ Each warp takes 32 columns of one plane and walks down the rows, with step s one
 never leaves the registers: vertical neighbours are carried by the loop, and horizontal ones are warp shuffles.
 """
 
+# mypy: disable-error-code="assignment, var-annotated, no-untyped-def"
+
 from collections.abc import Sequence
 
 import torch
@@ -17,7 +19,7 @@ ROWS = 32
 
 
 @triton.jit
-def total_variation_kernel(  # type: ignore[no-untyped-def]
+def total_variation_kernel(
     planes,
     weights,
     out,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from .backends import choose
@@ -15,6 +15,17 @@ Result = TypeVar("Result")
 
 EAGER_CALLS = 3  # they compile kernels and fill caches, and spare a one-off call the cost of a capture
 KEPT_GRAPHS = 2  # each holds the memory of a whole call; two cover full batches and a shorter last one
+
+
+def tensors_of(model: nn.Module) -> list[Tensor]:
+    """Parameters and buffers. ``parameters()`` is several times slower, and the GPU idles while a replay lists them."""
+    found: list[Any] = []
+    modules: list[Any] = [model]
+    for module in modules:
+        if module is not None:
+            found += [*module._parameters.values(), *module._buffers.values()]
+            modules += module._modules.values()
+    return [tensor for tensor in found if tensor is not None]
 
 
 class CudaGraph:

@@ -125,6 +125,14 @@ def test_backends_agree(method):
         assert error(cf.reconstruct(y, camera, method=method, iterations=12), native) < 1e-4
 
 
+def test_the_triton_kernels_give_the_same_cube():
+    pytest.importorskip("triton")
+    camera, y, _ = measured(bands=3, height=4, width=9)
+    native = cf.reconstruct(y, camera, iterations=2, device="cpu")
+    with cf.backend("triton"):
+        assert error(cf.reconstruct(y, camera, iterations=2), native) < 1e-5
+
+
 @pytest.mark.parametrize("noise", [0, 0.01, 0.05])
 def test_the_default_is_far_better_than_gap_tv(noise):
     camera, y, truth = measured(28, 48, 96)

@@ -5,9 +5,14 @@ import pytest
 import torch
 
 import cassi_fast as cf
-from cassi_fast.ops.replay import EAGER_CALLS, KEPT_GRAPHS, Replay
+from cassi_fast.ops.replay import EAGER_CALLS, KEPT_GRAPHS, Replay, tensors_of
 
 CALLS = EAGER_CALLS + 3
+
+
+def test_lists_every_parameter_and_buffer():
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2, bias=False), torch.nn.Sequential(torch.nn.BatchNorm1d(2)))
+    assert set(map(id, tensors_of(model))) == set(map(id, [*model.parameters(), *model.buffers()]))
 
 
 def test_cpu_calls_are_plain_calls():
