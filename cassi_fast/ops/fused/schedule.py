@@ -99,7 +99,7 @@ class Step:
         return (rows, columns) if position == (self.kind == "correlate_strided") else (0, 0)
 
     def reads(self) -> Iterator[tuple[View, int, int]]:
-        """For each input: the view, and how far from this step's own tick the first and last row read are numbered."""
+        """For each input: the view, and the first and last row read, in finest rows from this step's own."""
         for position, view in enumerate(self.inputs):
             own, theirs, reach = 2**self.level, 2**view.buffer.level, self.reach(position)[0]
             tops = range(0, max(own, theirs), own)
