@@ -1,5 +1,7 @@
 """The ``cassi-fast`` command. Modules here import torch only inside a command, so that ``--help`` is quick."""
 
+import atexit
+import gc
 from collections.abc import Sequence
 
 import typer
@@ -21,6 +23,7 @@ app.command()(info.info)
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line; bad input ends it with one line and status 1."""
+    atexit.register(gc.freeze)  # spares the exit from searching all of torch's and matplotlib's objects for cycles
     try:
         app(arguments, prog_name="cassi-fast")
     except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:

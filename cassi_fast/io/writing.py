@@ -10,7 +10,7 @@ import tifffile
 from .atomic import atomic_write, check_free
 from .cube import Cube
 from .reading import FORMAT_VERSION, VERSION_NAME, Source, files_of
-from .stored import contiguous, describe
+from .stored import describe
 
 SUFFIXES = (".mat", ".npy", ".npz", ".tif", ".tiff", ".hdr")
 MATLAB_LIMIT = 2**31  # bytes in one variable
@@ -71,8 +71,6 @@ def _write(
     if suffix == ".mat" and data.nbytes >= MATLAB_LIMIT:
         raise ValueError(f"a .mat file holds under 2 GiB, too little for {describe(data.shape)}; write .hdr or .npy")
     bands_last = np.moveaxis(data, 0, -1) if data.ndim == 3 else data
-    if suffix == ".mat" and data.ndim == 3:  # MATLAB's order in memory
-        bands_last = contiguous(data.swapaxes(1, 2)).T
     named: dict[str, Any] = {name: bands_last, VERSION_NAME: FORMAT_VERSION, **variables} | (
         {"wavelengths": np.asarray(wavelengths)} if wavelengths else {}
     )

@@ -272,6 +272,19 @@ def test_demo_replaces_only_its_own_picture(run, refused, folder):
     assert "--overwrite" in refused("demo --size 32 --out mine.png")
 
 
+def test_reconstruct_imports_nothing_slow(folder, frame):
+    cf.save(cf.LDMDUN(stages=2, bands=6, prior="none"), "model.safetensors")
+    code = (
+        "import sys, cassi_fast as cf; folder = sys.argv[1];"
+        "cf.reconstruct_files(folder + '/y.npy', mask=folder + '/mask.npy', out=folder + '/cube.mat', device='cpu',"
+        "weights=folder + '/model.safetensors'); print(*sys.modules)"
+    )
+    root = Path(cf.__file__).parents[1]
+    said = subprocess.run([sys.executable, "-c", code, folder], cwd=root, capture_output=True, check=True)
+    assert (folder / "cube.png").exists()
+    assert not {b"torch._dynamo", b"colour", b"torchmetrics", b"matplotlib.pyplot"} & set(said.stdout.split())
+
+
 def test_help_does_not_import_torch():
     code = "import sys, cassi_fast.cli as c; c.app(['evaluate', '--help'], standalone_mode=False); print(*sys.modules)"
     said = subprocess.run(

@@ -31,10 +31,15 @@ class _Start(SpectralTV):
         return super().weights(bands).to(self.device)
 
 
-@torch.compiler.disable
-@torch.no_grad()
 def warm_start(y: Tensor, camera: CASSI, iterations: int) -> Tensor:
     """The cubes after that many iterations of "spectral-tv". No gradient flows through them."""
+    # As a decorator, `disable` would import the compiler, which adds a second to every command.
+    solve = torch.compiler.disable(_solve) if torch.compiler.is_compiling() else _solve
+    return solve(y, camera, iterations)
+
+
+@torch.no_grad()
+def _solve(y: Tensor, camera: CASSI, iterations: int) -> Tensor:
     solver, frames = Solver(_Start(iterations=iterations, device=y.device), camera), y.float()
     masks = camera.mask.float().expand(len(y), *camera.mask.shape[-3:])
     if camera.mask.ndim == 4 and masks.shape[1] == 1:
