@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
+from torch.nn.functional import avg_pool2d, interpolate
 
 from cassi_fast.ops import band_mixing, total_variation
 
@@ -125,11 +125,11 @@ class SpectralTV(Method):
     MOMENTUM: ClassVar[float] = 0.8
     GAIN: ClassVar[float] = 0.8  # with momentum, whole data steps would oscillate
     PULL: ClassVar[float] = 90.0  # the hardest that a detector pixel pulls on the cube, in units of the weight,
-    NOISE: ClassVar[float] = 0.0075  # and the mean residual that halves it
+    NOISE: ClassVar[float] = 0.005  # and the residual that halves it
     GROWTH: ClassVar[float] = 0.6  # component k has the weight times (1 + k)^GROWTH
     SHRINKAGE: ClassVar[float] = 7e-5  # and is divided by 1 + SHRINKAGE · k²
-    UNEXPLAINED: ClassVar[float] = 0.05  # see `replacement`; real captures of ordinary scenes stay near 0.03
-    COHERENT: ClassVar[float] = 8.0  # and below 6
+    UNEXPLAINED: ClassVar[float] = 0.05  # see `replacement`; real captures of ordinary scenes stay below 0.04
+    COHERENT: ClassVar[float] = 8.0  # and below 5
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -150,14 +150,24 @@ class SpectralTV(Method):
     def step(self, problem: Problem, state: State, weights: Tensor) -> State:
         x, ahead, cube, components, carried = state
         analysis, synthesis = _cosine_transforms(len(x), len(components), self.SHRINKAGE, x.device)
-        excess, whitening = problem.excess(ahead), problem.inverse.sqrt()
-        pull = self.PULL * weights[0] / (1 + (excess * whitening).abs_().mean() / self.NOISE)
-        multiplier = next_multiplier(problem, excess, carried, whitening.mul_(pull))
+        excess = problem.excess(ahead)
+        multiplier = next_multiplier(problem, excess, carried, weights[0] * self.pull(problem, excess))
         problem.back_project(ahead, multiplier.mul_(self.GAIN), out=cube)
         band_mixing.mix(analysis, cube, out=components)
         smoothed = total_variation.denoise(components, weights, DIFFUSION_CYCLES, out=cube[: len(components)])
         band_mixing.mix_and_extrapolate(synthesis, smoothed, self.MOMENTUM, estimate=x, ahead=ahead)
         return state
+
+    def pull(self, problem: Problem, excess: Tensor) -> Tensor:
+        """The bound on each detector pixel's multiplier, in units of the weight.
+
+        It is lower at dim pixels, which mostly see stray light, and where the neighbourhood stays unexplained.
+        """
+        usual = problem.gram.mean()
+        size = excess.abs().mul_(problem.inverse.sign())[None, None]
+        noise = interpolate(avg_pool2d(size, 2 * PATCH, ceil_mode=True), excess.shape, mode="bilinear")[0, 0]
+        trust = problem.gram.clamp_max(usual).sqrt_().mul_(self.PULL / usual)
+        return trust.div_(noise.div_(self.NOISE * usual.sqrt()).add_(1))
 
     def replacement(self, problem: Problem, estimate: Tensor) -> Method | None:
         """GAP-TV for spectral lines, such as a laser's. They leave a large residual with one band's mask pattern."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.solvers.methods import SpectralTV
-from cassi_fast.solvers.solver import Solver
+from cassi_fast.solvers.solver import Problem, Solver
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,8 +23,9 @@ class _Start(SpectralTV):
 
     replayable: ClassVar[bool] = False
     SHARE: ClassVar[float] = 1.0  # every cosine component
-    PULL: ClassVar[float] = 40.0
-    NOISE: ClassVar[float] = torch.inf  # the same pull at every noise level
+
+    def pull(self, problem: Problem, excess: Tensor) -> Tensor:
+        return 40 * problem.inverse.sqrt()
 
     @functools.cache  # noqa: B019 (equal settings share one entry)
     def weights(self, bands: int) -> Tensor:  # type: ignore[override]
