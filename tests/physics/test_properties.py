@@ -51,11 +51,10 @@ def test_laws_hold_for_any_layout(device, rig, dtype, random):
 @pytest.mark.parametrize(
     ("scene", "optics"),
     [
-        ((350, 260), {"bands": 26, "step": -1, "axis": "height"}),
+        ((350, 260), {"bands": 26, "step": -1, "axis": "height"}),  # large enough to be written past the cache
         ((33, 47), {"bands": 24}),
         ((33, 47), {"bands": 31, "step": 1}),
         ((33, 47), {"bands": 32, "step": 1.37}),
-        ((401, 379), {"bands": 28}),  # large enough to be written past the cache
     ],
     ids=str,
 )
@@ -64,7 +63,8 @@ def test_real_rigs_on_several_threads(scene, optics, instruction_set, two_thread
     v, y = torch.rand(camera.bands, *scene), torch.rand(camera.detector_shape)
 
     def results():
-        return camera(v), camera.adjoint(y), cf.GAPStep()(v, y, camera, 0.1)
+        cubes = [v] if camera.offsets[1] % 1 else [v, camera.shear(v)]
+        return camera(v), camera.adjoint(y), *(cf.GAPStep()(cube, y, camera, 0.1) for cube in cubes)
 
     with cf.backend("torch"):
         expected = results()

@@ -30,7 +30,7 @@ def grown(shape: Sequence[int], by: int, vertical: bool) -> tuple[int, int]:
 
 
 def is_whole(offsets: Sequence[float]) -> bool:
-    return all(offset % 1 == 0 for offset in offsets)
+    return not any([offset % 1 for offset in offsets])  # noqa: C419 (a generator takes twice as long, on every call)
 
 
 def working_dtype(tensor: Tensor) -> torch.dtype:

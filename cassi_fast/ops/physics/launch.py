@@ -46,9 +46,9 @@ def new_image(cube: Tensor, mask: Tensor, offsets: Sequence[float], vertical: bo
     """An empty detector image for a cube and a mask, at least one of which has the scene's size."""
     (batch, _, rows, cols), (masks, _, mask_rows, mask_cols) = cube.shape, mask.shape
     if vertical:
-        rows = torch.sym_min(rows, mask_rows) + extent(offsets)
+        rows = min(rows, mask_rows) + extent(offsets)
     else:
-        cols = torch.sym_min(cols, mask_cols) + extent(offsets)
+        cols = min(cols, mask_cols) + extent(offsets)
     return cube.new_empty((masks if batch == 1 else batch, rows, cols), dtype=torch.float32)
 
 

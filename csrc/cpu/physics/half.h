@@ -12,7 +12,13 @@ using simd::Vec;
 using Bits = uint32_t __attribute__((vector_size(sizeof(Vec))));
 using Halves = uint16_t __attribute__((vector_size(sizeof(Vec) / 2)));
 
-CASSI_INLINE Vec from_bfloat16(Halves halves) { return (Vec)(__builtin_convertvector(halves, Bits) << 16); }
+CASSI_INLINE Vec from_bfloat16(Halves halves) {
+#if defined(__AVX512F__)
+  return (Vec)((Bits)_mm512_maskz_cvtepu16_epi32(0xffff, (__m256i)halves) << 16);
+#else
+  return (Vec)(__builtin_convertvector(halves, Bits) << 16);
+#endif
+}
 
 CASSI_INLINE Halves to_bfloat16(Vec values) {
   const Bits bits = (Bits)values, rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
@@ -49,30 +55,43 @@ CASSI_INLINE Halves to_float16(Vec values) {
 #endif
 }
 
+template <Vec (*Convert)(Halves)>
+void widen(const uint16_t* halves, int64_t stride, int count, float* floats) {
+  int first = 0;
+  for (Halves packed; stride == 1 && first + kLanes <= count; first += kLanes) {
+    std::memcpy(&packed, halves + first, sizeof packed);
+    simd::store(floats + first, Convert(packed));
+  }
+  for (; first < count; first += kLanes) {
+    Halves packed{};
+    for (int lane = 0; lane < kLanes && first + lane < count; ++lane) packed[lane] = halves[(first + lane) * stride];
+    simd::store(floats + first, Convert(packed));
+  }
+}
+
+template <Halves (*Convert)(Vec)>
+void narrow(const float* floats, int count, uint16_t* halves) {
+  int first = 0;
+  for (; first + kLanes <= count; first += kLanes) {
+    const Halves packed = Convert(simd::load(floats + first));
+    std::memcpy(halves + first, &packed, sizeof packed);
+  }
+  if (first == count) return;
+  const Halves packed = Convert(simd::load(floats + first));
+  std::memcpy(halves + first, &packed, (count - first) * sizeof *halves);
+}
+
 }  // namespace half
 
 // Both functions touch `floats` up to the next whole vector.
 inline void widen(DType dtype, const uint16_t* halves, int64_t stride, int count, float* floats) {
-  for (int first = 0; first < count; first += simd::kLanes) {
-    half::Halves packed{};
-    if (stride == 1 && first + simd::kLanes <= count)
-      std::memcpy(&packed, halves + first, sizeof packed);
-    else
-      for (int lane = 0; lane < simd::kLanes && first + lane < count; ++lane)
-        packed[lane] = halves[(first + lane) * stride];
-    simd::store(floats + first, dtype == DType::kFloat16 ? half::from_float16(packed) : half::from_bfloat16(packed));
-  }
+  if (dtype == DType::kFloat16) return half::widen<half::from_float16>(halves, stride, count, floats);
+  half::widen<half::from_bfloat16>(halves, stride, count, floats);
 }
 
 inline void narrow(DType dtype, const float* floats, int count, uint16_t* halves) {
-  for (int first = 0; first < count; first += simd::kLanes) {
-    const simd::Vec values = simd::load(floats + first);
-    const half::Halves packed = dtype == DType::kFloat16 ? half::to_float16(values) : half::to_bfloat16(values);
-    if (first + simd::kLanes <= count)
-      std::memcpy(halves + first, &packed, sizeof packed);
-    else
-      std::memcpy(halves + first, &packed, (count - first) * sizeof *halves);
-  }
+  if (dtype == DType::kFloat16) return half::narrow<half::to_float16>(floats, count, halves);
+  half::narrow<half::to_bfloat16>(floats, count, halves);
 }
 
 }  // namespace cassi::physics

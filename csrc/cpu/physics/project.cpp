@@ -121,14 +121,20 @@ void project_row(const Project& given, const Offset* offsets, int64_t sample, in
       prefetch_below(job.cube, sample, band, start, shift, ray.lit.count);
       if (job.mask.band_stride) prefetch_below(job.mask, sample, band, start, shift, ray.lit.count);
     }
+    if (!Plain && job.out.dtype != DType::kFloat32) prefetch_below(job.out, sample, band, start, shift, ray.lit.count);
+    const float* steps = step + ray.lit.first;
+    const auto corrected = [=](auto at) { return at.load(ray.cube) + at.load(ray.mask) * at.load(steps); };
+    if (Streaming && Plain && ray.lit.count == cols) {
+      stream(job.out.at(sample, band, start, shift), cols, corrected);
+      continue;
+    }
     const OutputRow out(job.out, sample, band, own.row, Streaming, buffers[1]);
     if (ray.lit.count < cols) {  // a sheared cube keeps its margins
       const float* whole = read(job.cube, sample, band, {row, 0}, 0, cols, out.values);
       if (whole != out.values) std::copy_n(whole, cols, out.values);
     }
     float* to = out.values + own.col;
-    const float* steps = step + ray.lit.first;
-    each_vector(ray.lit.count, [=](auto at) { at.store(to, at.load(ray.cube) + at.load(ray.mask) * at.load(steps)); });
+    each_vector(ray.lit.count, [=](auto at) { at.store(to, corrected(at)); });
   }
 }
 

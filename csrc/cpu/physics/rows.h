@@ -82,24 +82,32 @@ CASSI_INLINE void prefetch_below(const View& view, int64_t sample, int band, Pix
 }
 
 // Such an output is better written past the cache, which saves reading it first.
-inline bool exceeds_cache(const View& out) { return out.batch * out.bands * out.rows * out.cols > 1 << 22; }
+inline bool exceeds_cache(const View& out) { return out.batch * out.bands * out.rows * out.cols > 1 << 20; }
 
-CASSI_INLINE void stream(const float* from, int count, float* to) {
+// Writes `value(place)` for each vector of a row, past the cache.
+template <typename Value>
+CASSI_INLINE void stream(float* to, int count, Value value) {
 #if defined(__AVX2__)
   const int head = std::min<int>(count, -reinterpret_cast<uintptr_t>(to) % kLineBytes / sizeof(float));
   const int end = count - (count - head) % kLineFloats;
+  const auto store = [=](int first, int last) __attribute__((always_inline)) {
+    for (int col = first; col < last; col += simd::kLanes) {
+      const LastVector at{col, std::min(simd::kLanes, last - col)};
+      at.store(to, value(at));
+    }
+  };
   // A line that two rows share cannot be streamed, and a store that waits for it holds up all the others.
   if (reinterpret_cast<uintptr_t>(to + 2 * count) % kLineBytes) prefetch(to + 2 * count);
-  each_vector(head, [=](auto at) { at.store(to, at.load(from)); });
+  store(0, head);
   for (int col = head; col < end; col += simd::kLanes)
 #if defined(__AVX512F__)
-    _mm512_stream_ps(to + col, simd::load(from + col));
+    _mm512_stream_ps(to + col, value(WholeVector{col}));
 #else
-    _mm256_stream_ps(to + col, simd::load(from + col));
+    _mm256_stream_ps(to + col, value(WholeVector{col}));
 #endif
-  each_vector(count - end, [=](auto at) { at.store(to + end, at.load(from + end)); });
+  store(end, count);
 #else
-  std::copy_n(from, count, to);
+  each_vector(count, [=](auto at) { at.store(to, value(at)); });
 #endif
 }
 
@@ -117,7 +125,7 @@ class OutputRow {
     if (dtype_ != DType::kFloat32)
       narrow(dtype_, values, cols_, halves_);
     else if (values != floats_)
-      stream(values, cols_, floats_);
+      stream(floats_, cols_, [from = values](auto at) { return at.load(from); });
   }
 
   float* const values;
