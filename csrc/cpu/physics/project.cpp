@@ -51,9 +51,9 @@ CASSI_INLINE int64_t next_row(const View& view) { return is_plain(view) ? view.r
 
 // Calls `finish(place, Σ weight mask cube, Σ mask²)` for each vector of a detector row. The sums stay in registers.
 template <bool Prefetch, bool Weighted, typename Finish>
-CASSI_INLINE void sum_rays(const Ray* rays, int count, int cols, const View& cube, const View& mask, Finish finish) {
+CASSI_INLINE void sum_rays(const Ray* rays, int count, int cols, int64_t cube_ahead, int64_t mask_ahead,
+                           Finish finish) {
   constexpr int kVectors = 4, kWidth = kVectors * simd::kLanes;
-  const int64_t cube_ahead = next_row(cube), mask_ahead = mask.band_stride ? next_row(mask) : 0;
   for (int first = 0; first < cols; first += kWidth) {
     Vec sums[kVectors] = {}, grams[kVectors] = {};
     for (const Ray* ray = rays; ray < rays + count; ++ray) {
@@ -88,7 +88,7 @@ CASSI_INLINE void sum_rays(const Ray* rays, int count, int cols, const View& cub
 }
 
 // A cube that exceeds the cache is prefetched while it is summed and written past the cache. A smaller one is
-// prefetched while it is written. Plain says that the cube and the mask need no conversion.
+// prefetched while it is written, as masks are. Plain says that the cube and the mask need no conversion.
 template <bool Streaming, bool Plain>
 void project_row(const Project& given, const Offset* offsets, int64_t sample, int row, Ray* rays, Buffers buffers) {
   Project job = given;  // no store can change a copy, so its address arithmetic leaves the loops
@@ -109,7 +109,7 @@ void project_row(const Project& given, const Offset* offsets, int64_t sample, in
     at.store(dual, value);
     at.store(step, sign * value);
   };
-  sum_rays<Streaming, false>(rays, geometry.bands, geometry.cols, job.cube, job.mask, finish);
+  sum_rays<Streaming, false>(rays, geometry.bands, geometry.cols, next_row(job.cube), 0, finish);
 
   const int cols = job.out.cols;
   for (int band = 0; band < geometry.bands; ++band) {
@@ -117,10 +117,8 @@ void project_row(const Project& given, const Offset* offsets, int64_t sample, in
     if (!ray.lit.count && !job.out.sheared) continue;
     const int shift = offsets[band].whole;
     const Pixel start{row, ray.lit.first}, own = geometry.moved(start, -job.out.lead(shift));
-    if (!Streaming) {
-      prefetch_below(job.cube, sample, band, start, shift, ray.lit.count);
-      if (job.mask.band_stride) prefetch_below(job.mask, sample, band, start, shift, ray.lit.count);
-    }
+    if (!Streaming) prefetch_below(job.cube, sample, band, start, shift, ray.lit.count);
+    if (job.mask.band_stride) prefetch_below(job.mask, sample, band, start, shift, ray.lit.count);
     if (!Plain && job.out.dtype != DType::kFloat32) prefetch_below(job.out, sample, band, start, shift, ray.lit.count);
     const float* steps = step + ray.lit.first;
     const auto corrected = [=](auto at) { return at.load(ray.cube) + at.load(ray.mask) * at.load(steps); };
@@ -144,6 +142,7 @@ void run(const Measure& job, const Launch& launch) {
   const Geometry& geometry = job.geometry;
   int taps = 0;
   for (const Offset offset : launch.offsets) taps += offset.taps();
+  const int64_t mask_ahead = job.mask.band_stride ? next_row(job.mask) : 0;
   const auto measure_row = [&, rays = std::vector<Ray>(taps)](int64_t sample, int row, Buffers buffers) mutable {
     RayReader ray_of(geometry, job.cube, job.mask, sample, row, buffers);
     for (int band = 0, index = 0; band < geometry.bands; ++band) {
@@ -152,7 +151,7 @@ void run(const Measure& job, const Launch& launch) {
         rays[index] = ray_of(index, band, offset.whole + tap, offset.weight(tap, job.power));
     }
     float* out = job.out.at(sample, 0, {row, 0});
-    sum_rays<true, true>(rays.data(), taps, geometry.cols, job.cube, job.mask,
+    sum_rays<true, true>(rays.data(), taps, geometry.cols, next_row(job.cube), mask_ahead,
                          [=](auto at, Vec sum, Vec) { at.store(out, sum); });
   };
   each_row(geometry, launch, geometry.batch, geometry.rows, 2 * taps, measure_row);
