@@ -60,7 +60,7 @@ void start(const Thread& thread, const Launch& launch, int64_t samples, int rows
   const int64_t pixels = int64_t{rows} * cols, per_sample = (pixels + kBlock - 1) / kBlock;
   if (samples == 0 || pixels == 0) return;
   require(launch.offsets.size() <= cuda::kMaxBands, "expected at most MAX_BANDS bands");
-  require(pixels <= INT32_MAX && samples <= INT32_MAX / per_sample, "expected under 2^31 pixels in a frame, and blocks");
+  require(pixels <= INT32_MAX && samples <= INT32_MAX / per_sample, "expected under 2^31 pixels and blocks");
   Table table{};
   std::copy(launch.offsets.begin(), launch.offsets.end(), table.offsets);
   const Grid grid{static_cast<unsigned>(pixels), static_cast<unsigned>(cols), static_cast<unsigned>(per_sample)};
