@@ -98,7 +98,7 @@ struct Scheduled {
 class Call {
  public:
   Call(const Plan& plan, const Tensors& tensors, Extent extent, int threads)
-      : plan_(plan), extent_(extent), unit_(1 << (plan.levels - 1)) {
+      : plan_(plan), extent_(extent), team_(threads), unit_(1 << (plan.levels - 1)) {
     require(plan.levels <= kMostLevels && threads > 0, "expected at most 5 levels and at least one thread");
     require(extent.batch > 0 && extent.height > 0 && extent.width > 0, "expected a non-empty image");
     require(std::max(extent.height, extent.width) < INT_MAX / 2, "expected fewer than 2^30 rows and columns");
@@ -115,7 +115,8 @@ class Call {
   void run(double* seconds) {
     memory_ = workspace(threads_ * thread_size_ + sums_size_);
     std::vector<Scheduled> schedules(threads_ * steps_.size());
-#pragma omp parallel num_threads(threads_) if (threads_ > 1)
+    // A smaller team than torch's would make OpenMP stop threads and start them again, so the spare ones idle.
+#pragma omp parallel num_threads(threads_ > 1 ? team_ : 1)
     {
 #pragma omp for schedule(static, 1)
       for (int thread = 0; thread < threads_; ++thread)
@@ -301,6 +302,7 @@ class Call {
 
   const Plan& plan_;
   const Extent extent_;
+  const int team_;
   const int unit_;  // finest pixels along one of the coarsest
   std::vector<Bound> steps_;
   Index ring_rows_[kMostLevels] = {}, level_start_[kMostLevels] = {};
