@@ -1,5 +1,6 @@
 """A tile's pixels and channels, and the loads and stores that they address."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -102,7 +103,7 @@ class Tiles:
     def chunks(self, channels: int, seams: set[int], widest: int) -> Iterator[Chunk]:
         """Iterate over this while writing a loop over an image's channels."""
         cuts = sorted({0, channels, *seams})
-        for low, high in zip(cuts, cuts[1:], strict=False):
+        for low, high in itertools.pairwise(cuts):
             width = 1 if high - low == 1 else min(max(power_of_two(high - low), 16), widest)
             for base in self.source.loop(high - low, width):
                 yield Chunk(base, high - low, width, low, high - low)

@@ -1,0 +1,118 @@
+"""``python -m benchmarks.gpu_compile`` compiles the network's Triton kernels without a GPU, and lists what each needs.
+
+It fails if a kernel does not compile, or needs more shared memory than a consumer card has.
+"""
+
+import argparse
+import itertools
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from benchmarks.launches import Launch, recorded
+from benchmarks.suites.network import scene
+from cassi_fast.models.ldm_dun import LDMDUN
+from cassi_fast.models.tep_net import TEPNet
+
+SHARED_MEMORY = 99 * 1024
+PRECISIONS = ("tf32", "float32", "bfloat16", "float16")
+MODELS = {
+    "ldm-dun": lambda: LDMDUN(2),
+    "variants": lambda: LDMDUN(2, prior="last", merge="two-step-gelu", encoder="plain", projection="corrected-gap"),
+    "tep-net": TEPNet,
+}
+
+
+class Needs(NamedTuple):
+    registers: int
+    spilled_bytes: int
+    shared_bytes: int
+
+
+class AbsentGPU:
+    """As much of a Triton driver as compiling asks for."""
+
+    def __init__(self, capability: int) -> None:
+        self.capability = capability
+
+    def get_current_target(self) -> GPUTarget:
+        return GPUTarget("cuda", self.capability, 32)
+
+    def get_current_device(self) -> int:
+        return self.capability  # Triton keeps each device's kernels apart
+
+    def get_current_stream(self, device: int) -> int:
+        return 0
+
+
+def triton_launches(model_name: str, precision: str) -> Iterator[Launch]:
+    """Those of a training step. Kernels do not depend on the image's size, so it is small."""
+    model, (camera, y, truth, _) = MODELS[model_name](), scene(2, 16, 16, torch.device("cpu"))
+    dtype = getattr(torch, precision, torch.float32)
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    with recorded() as launches:
+        with torch.autocast("cpu", dtype, enabled=dtype is not torch.float32):
+            loss = model.loss(y, camera, truth)
+        loss.backward()
+    return (launch for launch in launches if launch.kernel is not None)
+
+
+def compile_for(launch: Launch, capability: int) -> Any:
+    triton.runtime.driver.set_active(AbsentGPU(capability))
+    return launch.kernel.warmup(*launch.arguments, grid=(1,), **launch.options)
+
+
+def needs(compiled: Any) -> Needs:
+    with tempfile.TemporaryDirectory() as folder:
+        cubin = Path(folder, "kernel.cubin")
+        cubin.write_bytes(compiled.asm["cubin"])
+        command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", cubin]
+        usage = dict(re.findall(r"(REG|STACK):(\d+)", subprocess.check_output(command, text=True)))
+    return Needs(int(usage["REG"]), int(usage["STACK"]), compiled.metadata.shared)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu_compile", description=__doc__)
+    parser.add_argument("--sm", type=int, nargs="+", default=[80, 90], help="compute capabilities")
+    parser.add_argument("--precision", nargs="+", choices=PRECISIONS, default=PRECISIONS[:3])
+    parser.add_argument("--model", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--only", default="", metavar="REGEX", help="only the kernels whose name matches")
+    parser.add_argument("--largest", action="store_true", help="of the kernels of one name, only that with most data")
+    options = parser.parse_args()
+
+    print(f"{'kernel':42}{'sm':>4}{'precision':>10}{'registers':>10}{'spilled':>9}{'shared':>8}{'seconds':>9}")
+    found: dict[str, Needs] = {}
+    for precision, model in itertools.product(options.precision, options.model):
+        launches = [launch for launch in triton_launches(model, precision) if re.search(options.only, launch.name)]
+        if options.largest:
+            launches = list({launch.name: launch for launch in sorted(launches, key=_weight_bytes)}.values())
+        for launch, capability in itertools.product(launches, options.sm):
+            start = time.process_time()
+            compiled = compile_for(launch, capability)
+            if compiled.hash not in found:
+                registers, spilled, shared = found[compiled.hash] = needs(compiled)
+                figures = f"{registers:10}{spilled:9}{shared:8}{time.process_time() - start:9.1f}"
+                print(f"{launch.name:42}{capability:4}{precision:>10}{figures}", flush=True)
+
+    spilling = sum(need.spilled_bytes > 0 for need in found.values())
+    most = max(need.shared_bytes for need in found.values())
+    print(f"{len(found)} kernels, of which {spilling} spill; at most {most} bytes of shared memory")
+    if most > SHARED_MEMORY:
+        sys.exit(f"expected at most {SHARED_MEMORY} bytes of shared memory")
+
+
+def _weight_bytes(launch: Launch) -> int:
+    return sum(argument.nbytes for argument in launch.arguments if isinstance(argument, torch.nn.Parameter))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+"""Lists what a GPU would be asked to launch, by running the code on CPU tensors with the Triton launches held back."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from triton.runtime.jit import KernelInterface
+
+from cassi_fast.ops import backends
+
+ALLOCATIONS = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "_unsafe_view")
+# Programs write their partial sums, others read them, and a sixteenth of that is added up again, and so on.
+PARTIAL_SUM_PASSES = 2 * 16 / 15
+
+
+@dataclass
+class Launch:
+    """``traffic`` counts each tensor's bytes once if it is read and once if it is written, however often that is."""
+
+    name: str
+    traffic: float
+    kernel: Any = None  # a Triton kernel, with its arguments and options
+    arguments: tuple[Any, ...] = ()
+    options: Any = None
+
+
+def distinct_bytes(values: Any) -> int:
+    """An axis of stride 0 counts once."""
+    total = 0
+    for tensor in tree_leaves(values):
+        if isinstance(tensor, Tensor):
+            sizes = [size for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride]
+            total += torch.Size(sizes).numel() * tensor.element_size()
+    return total
+
+
+class _PyTorchCalls(TorchDispatchMode):
+    """Counts one launch for each call that moves data, which is the least that it takes."""
+
+    def __init__(self, launches: list[Launch]) -> None:
+        super().__init__()
+        self.launches = launches
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        before, kwargs = len(self.launches), kwargs or {}
+        if func.namespace == "cassi_fast":  # look inside
+            with self:
+                result = func._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+        else:
+            result = func(*args, **kwargs)
+        if len(self.launches) == before and not func.is_view and func.overloadpacket.__name__ not in ALLOCATIONS:
+            self.launches.append(Launch(func.name(), distinct_bytes((args, kwargs, result))))
+        return result
+
+
+@contextmanager
+def recorded() -> Iterator[list[Launch]]:
+    """Within this, operations choose their backends as on a GPU, and their results are meaningless."""
+    launches: list[Launch] = []
+    choose = backends.choose
+
+    def choose_for_gpu(tensor: Tensor, *, on_gpu: backends.Backend = "triton") -> backends.Backend:
+        return "torch" if choose(tensor) == "torch" else on_gpu
+
+    def hold_back(kernel: Any, grid: Any) -> Callable[..., None]:
+        def launch(*arguments: Any, **options: Any) -> None:
+            named = zip(kernel.arg_names, arguments, strict=False)
+            traffic = sum(distinct_bytes(value) * (PARTIAL_SUM_PASSES if "_sums" in key else 1) for key, value in named)
+            launches.append(Launch(kernel.__name__, traffic, kernel, arguments, options))
+
+        return launch
+
+    with (
+        mock.patch.object(backends, "choose", choose_for_gpu),
+        mock.patch.object(KernelInterface, "__getitem__", hold_back),
+        _PyTorchCalls(launches),
+    ):
+        yield launches
