@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ from cassi_fast.models.tep_net import TEPNet
 
 SHARED_MEMORY = 99 * 1024
 PRECISIONS = ("tf32", "float32", "bfloat16", "float16")
-MODELS = {
+MODELS: dict[str, Callable[[], Any]] = {
     "ldm-dun": lambda: LDMDUN(2),
     "variants": lambda: LDMDUN(2, prior="last", merge="two-step-gelu", encoder="plain", projection="corrected-gap"),
     "tep-net": TEPNet,

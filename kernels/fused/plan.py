@@ -57,6 +57,7 @@ class Plan:
         self.results = lowered_results(program)
         self.nodes = upstream(self.results)
         self._stored = {node for node in self.results if node.kind != "load"}
+        self._repeated: set[Node] = set()  # for each tap of a stencil
         for node in self.nodes:
             self._store_for(node)
         self._store_shared()
@@ -98,11 +99,20 @@ class Plan:
             return
         scales = node.kind == "convolve" and taps(node) == 1 and group_shape(node)[0] == 1 and not is_dense(node)
         weighs = node.kind == "multiply" and node.inputs[1].channels == 1 and self._in_memory(node.inputs[0])
-        if scales or weighs or node.kind in ("zeros", "spread", "slice", "concat", "times", "scale_border", *SHUFFLES):
+        if weighs and self._is_slight(node.inputs[1]):
+            self._repeated.update(upstream(node.inputs[1:], self._in_memory))
+        elif (
+            scales or weighs or node.kind in ("zeros", "spread", "slice", "concat", "times", "scale_border", *SHUFFLES)
+        ):
             for source in node.inputs:
                 self._make_cheap(source)
         else:
             self._store(node)
+
+    def _is_slight(self, node: Node) -> bool:
+        """Whether it takes only a few numbers for each pixel, once its inputs are loaded."""
+        steps = upstream([node], self._in_memory)
+        return all(step.channels <= 4 and step.level == node.level and taps(step) == 1 for step in steps)
 
     def _store_shared(self) -> None:
         """Store each image that would cost more to compute again for its other uses."""
@@ -116,7 +126,8 @@ class Plan:
         cost: dict[Node, float] = {}
         for node in self.nodes:
             cost[node] = _cost(node, [cost[source] for source in node.inputs])
-            if node.kind not in REDUCTIONS and (uses[node] - 1) * (cost[node] - 1) > HANDOVER_COST:
+            may_store = node.kind not in REDUCTIONS and node not in self._repeated
+            if may_store and (uses[node] - 1) * (cost[node] - 1) > HANDOVER_COST:
                 self._store(node)
             if self._in_memory(node):
                 cost[node] = 1

@@ -25,7 +25,7 @@ class Tiling:
     weight_tile: int = 4096
     gradient_side: int = 64  # a weight's gradient is summed in blocks of up to this many rows and columns
     gradient_programs: int = 256  # for each sample and weight
-    gradient_tiles: int = 4  # the fewest that one program sums, which keeps the partial sums small
+    gradient_tiles: int = 8  # the fewest that one program sums, which keeps the partial sums small
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,8 @@ class PixelTask(Task):
     def write(self, source: Source) -> None:
         values, part, block = self._begin(source)
         at = self._pixels_of(source, part)
-        places, endings = {}, []
+        places: dict[Node, Term] = {}
+        endings = []
         for per_sample in (False, True):
             sums = [node for node in self.roots if node.kind in REDUCTIONS and node.per_sample == per_sample]
             if sums:

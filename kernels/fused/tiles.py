@@ -110,14 +110,13 @@ class Tiles:
 
     def address(self, tensor: str, at: Pixels, channels: str) -> str:
         layout = self.layouts[tensor]
-        strides: list[Term] = [f"{tensor}_{axis}" for axis in ("sample", "channel", "row", "column")]
-        if layout.pitch is not None:
+        strides: list[Term]
+        if layout.pitch is None:
+            strides = [self.let(f"{tensor}_{axis}.to(tl.int64)") for axis in ("sample", "channel", "row")]
+            strides.append(1 if layout.planar else self.let(f"{tensor}_column.to(tl.int64)"))
+        else:
             row = self.let(f"{size_at('width', at.level)}.to(tl.int64) * {layout.pitch}")
             strides = [times(row, size_at("height", at.level)), 1, row, layout.pitch]
-        else:
-            strides = [self.let(f"{stride}.to(tl.int64)") for stride in strides[:3]] + [
-                1 if layout.planar else self.let(f"{strides[3]}.to(tl.int64)")
-            ]
         sample, channel, row_stride, column = strides
         y, x = (self.let(f"{place}.to(tl.int64)") for place in (at.y, at.x))
         pixel = self.let(f"{tensor} + {plus(times(self.sample, sample), times(y, row_stride), times(x, column))}")

@@ -138,4 +138,4 @@ class LDMDUN(nn.Module):
             else:
                 x = projection(x, y, camera)
             x, features = self.denoisers[index](x, priors, features)
-        return x
+        return x.contiguous()

@@ -1,13 +1,19 @@
 """The Trident Transformer block: a spatial, a cross-spectral and a cross-prior flow, then a feed-forward."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 from torch import Tensor, nn
 
 from cassi_fast.models.parameters import bias_for, depthwise, kernel, ones
+from cassi_fast.ops.fused import together
 from cassi_fast.ops.network import folds, trident
 
 from .config import LDMDUNConfig
 from .mobile import Mobile
 from .prior import TOKEN_WIDTH
+
+R = TypeVar("R")
 
 
 class SpatialFlow(nn.Module):
@@ -17,11 +23,13 @@ class SpatialFlow(nn.Module):
         self.mobile = Mobile(channels, 2 * channels, channels)
         self.to_map = kernel(channels, 1)
 
-    def forward(self, x: Tensor, split: bool) -> tuple[Tensor, Tensor]:
+    def hidden(self, x: Tensor, split: bool) -> tuple[Tensor, ...]:
+        """The Mobile block's hidden channels and their mean."""
+        return trident.spatial_hidden(x, self.norm, self.mobile.expand, self.mobile.depthwise, split=split)
+
+    def forward(self, x: Tensor, hidden: Tensor, gate: Tensor, split: bool) -> tuple[Tensor, Tensor]:
         """G(m), and the map σ that modulates the cross-spectral flow."""
-        norm, mobile = self.norm, self.mobile
-        hidden, mean = trident.spatial_hidden(x, norm, mobile.expand, mobile.depthwise, split=split)
-        return trident.spatial_flow(x, hidden, norm, mobile.gate(mean), mobile.project, self.to_map, split=split)
+        return trident.spatial_flow(x, hidden, self.norm, gate, self.mobile.project, self.to_map, split=split)
 
 
 class CrossSpectralFlow(nn.Module):
@@ -43,11 +51,11 @@ class CrossSpectralFlow(nn.Module):
         self.up = depthwise(2 * channels, 4)
         self.project = kernel(2 * channels, channels)
 
-    def forward(
+    def inputs(
         self, x: Tensor, spatial_map: Tensor, split: bool, query_down: Tensor | None, token_keys: Tensor | None
     ) -> tuple[Tensor, ...]:
-        """e and its mean; then, given the cross-prior flow's keys, its attention, whose queries come from v."""
-        products, squared_norms, values, *token_attention = trident.attention_inputs(
+        """What `forward` takes; then, given the cross-prior flow's keys, its attention, whose queries come from v."""
+        return trident.attention_inputs(
             x,
             spatial_map,
             self.norm,
@@ -65,8 +73,11 @@ class CrossSpectralFlow(nn.Module):
             split=split,
             heads=self.heads,
         )
+
+    def forward(self, products: Tensor, squared_norms: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """e and its mean."""
         attention = folds.channel_attention(products, squared_norms, self.temperature, self.v_mix)
-        return *trident.cross_spectral_flow(values, attention, self.up, self.project), *token_attention
+        return trident.cross_spectral_flow(values, attention, self.up, self.project)
 
 
 class Exchange(nn.Module):
@@ -145,17 +156,24 @@ class TridentBlock(nn.Module):
             self.merge = Merge(channels, width, config)
         self.feed_forward = FeedForward(width)
 
-    def forward(self, x: Tensor, tokens: Tensor | None) -> Tensor:
-        spatial, spatial_map = self.spatial(x, self.split)
-        if not self.with_prior:
-            e, mean = self.spectral(x, spatial_map, self.split, None, None)
-            return self.feed_forward(trident.exchange(x, spatial, e, self.exchange(mean), self.exchange.mix))
+    def forward(self, entry: Callable[[], Tensor], tokens: Tensor | None, then: Callable[[Tensor], R]) -> R:
+        """then(Block(entry())). Both are fused operations, which a GPU runs within the block's first and last pass."""
+        query_down, keys, values = (self.prior.query_down, *self.prior(tokens)) if self.with_prior else [None] * 3
+        x, hidden, mean = together(lambda: (t := entry(), *self.spatial.hidden(t, self.split)), self.spatial.norm)
+        hidden_gate = self.spatial.mobile.gate(mean)
 
-        prior = self.prior
-        keys, values = prior(tokens)
-        e, mean, attention = self.spectral(x, spatial_map, self.split, prior.query_down, keys)
-        gate, merge = self.exchange(mean), self.merge(prior.project)
-        t = trident.cross_prior_merge(
-            x, spatial, e, attention, gate, self.exchange.mix, values, prior.up, *merge, summed=self.merge.summed
-        )
-        return self.feed_forward(t)
+        def flows() -> tuple[Tensor, ...]:
+            spatial, spatial_map = self.spatial(x, hidden, hidden_gate, self.split)
+            return spatial, *self.spectral.inputs(x, spatial_map, self.split, query_down, keys)
+
+        spatial, products, squared_norms, spectral_values, *attention = together(flows, x)
+        e, mean = self.spectral(products, squared_norms, spectral_values)
+        gate, mix = self.exchange(mean), self.exchange.mix
+        prior: Any = (values, self.prior.up, *self.merge(self.prior.project)) if self.with_prior else ()
+
+        def merged() -> Tensor:
+            if not self.with_prior:
+                return trident.exchange(x, spatial, e, gate, mix)
+            return trident.cross_prior_merge(x, spatial, e, attention[0], gate, mix, *prior, summed=self.merge.summed)
+
+        return together(lambda: then(self.feed_forward(merged())), x)

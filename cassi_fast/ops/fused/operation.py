@@ -2,7 +2,10 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Annotated, Any, ParamSpec, TypeVar, cast, get_args
 
 import torch
@@ -24,17 +27,23 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
+@dataclass(frozen=True)
 class Definition:
-    """A fused operation's function, and the programs traced from it."""
+    """A fused operation's function, its operands' names and kinds, and its options' defaults."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    function: Callable[..., Any]
+    name: str
+    operands: Sequence[str]
+    is_image: Sequence[bool]
+    options: dict[str, int]
+
+    @classmethod
+    def of(cls, function: Callable[..., Any]) -> "Definition":
         parameters = inspect.signature(function).parameters.values()
-        self.function = function
-        self.name = function.__name__
         operands = [p for p in parameters if p.kind is not p.KEYWORD_ONLY]
-        self.operands = [p.name for p in operands]
-        self.is_image = [Image in (p.annotation, *get_args(p.annotation)) for p in operands]
-        self.options = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+        is_image = [Image in (p.annotation, *get_args(p.annotation)) for p in operands]
+        options = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+        return cls(function, function.__name__, [p.name for p in operands], is_image, options)
 
     def plain(self, tensors: Tensors, options: Sequence[int]) -> tuple[Tensor, ...]:
         results = self.function(*tensors, **dict(zip(self.options, options, strict=True)))
@@ -83,7 +92,7 @@ def trace(name: str, layout: Layout, options: tuple[int, ...], wanted: tuple[int
             symbols[index] = Node("load", (), axes[0], axes[1], operand=index)
         elif axes is not None:
             symbols[index] = Operand(index, axes[1:], bool(axes[0]))
-    return Program(name, len(layout), cast(Any, definition.plain(symbols, options)))
+    return Program(definition.name, len(layout), cast(Any, definition.plain(symbols, options)))
 
 
 def _prepare(
@@ -100,7 +109,7 @@ def _prepare(
     return program, list(zip(program.result_shapes(batch, height, width), dtypes, strict=True))
 
 
-_prepare_once = functools.lru_cache(4096)(_prepare)
+prepare_once = functools.lru_cache(4096)(_prepare)
 
 
 def _allocate(
@@ -117,18 +126,23 @@ def _allocate(
     first = cast(Tensor, tensors[0])
     if backend == "native":
         return program, [first.new_empty(shape, dtype=dtype) for shape, dtype in results]
-    # In channels-last images a stencil's shifted loads stay aligned, so a GPU can vectorise them.
-    formats = [torch.contiguous_format if node.kind in REDUCTIONS else torch.channels_last for node in program.results]
     return program, [
-        torch.empty(shape, dtype=dtype, device=first.device, memory_format=memory_format)
-        for (shape, dtype), memory_format in zip(results, formats, strict=True)
+        torch.empty(shape, dtype=dtype, device=first.device, memory_format=_gpu_format(node, tensors))
+        for (shape, dtype), node in zip(results, program.results, strict=True)
     ]
+
+
+def _gpu_format(result: Node, tensors: Tensors) -> torch.memory_format:
+    """Channels-last, in which a stencil's shifted loads stay aligned. A residual keeps its format, as in PyTorch."""
+    terms = result.inputs if result.kind == "add" else ()
+    is_planar = any(cast(Tensor, tensors[term.operand]).is_contiguous() for term in terms if term.operand is not None)
+    return torch.contiguous_format if is_planar or result.kind in REDUCTIONS else torch.channels_last
 
 
 def _launch(
     name: str, tensors: Tensors, options: Sequence[int], wanted: Sequence[int], dtype: torch.dtype, backend: str
 ) -> list[Tensor]:
-    program, results = _allocate(_prepare_once, name, tensors, options, wanted, dtype, backend)
+    program, results = _allocate(prepare_once, name, tensors, options, wanted, dtype, backend)
     if backend == "native":
         native.run(program, tensors, results)
     else:
@@ -180,32 +194,54 @@ def _plain_gradients(
     return torch.autograd.grad(results, [operands[index] for index in wanted], gradients, create_graph=True)
 
 
+def apply(name: str, tensors: Tensors, options: list[int], backend: str) -> Sequence[Tensor]:
+    first = cast(Tensor, tensors[0])
+    # The native kernels compute in float32, so a narrower result would only cost conversions.
+    narrowed = backend == "triton" and torch.is_autocast_enabled(first.device.type)
+    dtype = torch.get_autocast_dtype(first.device.type) if narrowed else first.dtype
+    if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors):
+        return _Differentiable.apply((name, options, dtype, backend), *tensors)
+    return _operator(name, tensors, options, [], dtype, backend)
+
+
+class _Deferral(threading.local):
+    def __init__(self) -> None:
+        self.to: Callable[..., Sequence[Any]] | None = None
+
+
+_deferral = _Deferral()
+
+
+@contextmanager
+def deferring(to: Callable[..., Sequence[Any]]) -> Iterator[None]:
+    """Hand this thread's fused calls ``to(name, operands, options)`` instead of running them."""
+    _deferral.to = to
+    try:
+        yield
+    finally:
+        _deferral.to = None
+
+
 def fused(function: Callable[P, R]) -> Callable[P, R]:
     """Run ``function`` as one kernel, forward and backward.
 
     Its positional parameters are `Image` (the first always is) or `Weight`, and may default to None. Its keyword-only
     parameters are integers or booleans. It returns one result or a tuple of several.
     """
-    definition = DEFINITIONS[function.__name__] = Definition(function)
+    definition = DEFINITIONS[function.__name__] = Definition.of(function)
     name, operands, defaults = definition.name, definition.operands, definition.options
 
     @functools.wraps(function)
     def call(*given: Any, **named: Any) -> Any:
-        first = given[0]
-        backend = "torch" if isinstance(first, Node) else backends.choose(first)
-        if backend == "torch" or backends.is_transformed() or first.numel() == 0:
+        first, defer = given[0], _deferral.to
+        backend = "torch" if isinstance(first, Node) else "triton" if defer else backends.choose(first)
+        if backend == "torch" or backends.is_transformed() or 0 in first.shape:
             return function(*given, **named)
         tensors = [*given, *(named.pop(operand, None) for operand in operands[len(given) :])]
         options = [int(named.pop(option, default)) for option, default in defaults.items()]
         if named:
             raise TypeError(f"{name} got unexpected arguments {list(named)}")
-        # The native kernels compute in float32, so a narrower result would only cost conversions.
-        narrowed = backend == "triton" and torch.is_autocast_enabled(first.device.type)
-        dtype = torch.get_autocast_dtype(first.device.type) if narrowed else first.dtype
-        if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors):
-            results = _Differentiable.apply((name, options, dtype, backend), *tensors)
-        else:
-            results = _operator(name, tensors, options, [], dtype, backend)
+        results = defer(name, tensors, options) if defer else apply(name, tensors, options, backend)
         return results[0] if len(results) == 1 else tuple(results)
 
     return call

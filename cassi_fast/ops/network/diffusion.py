@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .dispatch import triton_kernels
+
 SLOPE = 0.1
 
 
@@ -26,7 +28,13 @@ def predict(z: Tensor, conditioned: Tensor, weights: Sequence[Tensor], biases: S
 def reverse_diffusion(
     z: Tensor, conditioned: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor], shares: Tensor
 ) -> Tensor:
-    """For each step in turn, z ← shares[step, 0] · MLP(z) + shares[step, 1] · z."""
+    """For each step in turn, z ← shares[step, 0] · MLP(z) + shares[step, 1] · z. The shares get no gradient."""
+    return diffusion_steps(z, conditioned, shares.detach(), *weights, *biases)
+
+
+@triton_kernels("diffusion")
+def diffusion_steps(z: Tensor, conditioned: Tensor, shares: Tensor, *layers: Tensor) -> Tensor:
+    weights, biases = layers[: len(layers) // 2 + 1], layers[len(layers) // 2 + 1 :]
     for step, share in zip(conditioned, shares, strict=True):
         z = torch.addcmul(z * share[1], predict(z, step, weights, biases), share[0])
     return z

@@ -7,9 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .dispatch import triton_kernels
+
 _SMALLEST_NORM = 1e-12
 
 
+@triton_kernels("folds")
 def channel_attention(products: Tensor, squared_norms: Tensor, temperature: Tensor, v_mix: Tensor) -> Tensor:
     """The cross-spectral attention matrix A times v's pointwise weights: (B, C, C).
 
@@ -21,6 +24,7 @@ def channel_attention(products: Tensor, squared_norms: Tensor, temperature: Tens
     return (attention.to(v_mix.dtype) @ v_mix.view(heads, width, -1)).flatten(1, 2)
 
 
+@triton_kernels("folds")
 def token_keys_values(
     tokens: Tensor, weight: Tensor, bias: Tensor, temperature: Tensor, query_mix: Tensor
 ) -> tuple[Tensor, Tensor]:
@@ -32,9 +36,22 @@ def token_keys_values(
     return (keys * (temperature / norms) @ query_mix.view(heads, -1, channels)).flatten(1, 2), values.mT
 
 
+@triton_kernels("folds")
 def compose(second: Tensor, first: Tensor) -> Tensor:
     """The weight of the pointwise convolution ``first`` followed by the dense convolution ``second``."""
     return (second.movedim(1, -1) @ first.flatten(1)).movedim(-1, 1)
+
+
+@triton_kernels("folds")
+def compose_merge(
+    of_flows: Tensor, of_prior: Tensor, bias: Tensor, first: Tensor, first_bias: Tensor, prior_project: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The merge's last step, with the pointwise steps in front of both its inputs folded in."""
+    return (
+        compose(of_flows, first),
+        compose(of_prior, prior_project),
+        torch.addmv(bias, of_flows.flatten(1), first_bias),
+    )
 
 
 def merge_weights(
@@ -48,9 +65,7 @@ def merge_weights(
 ) -> tuple[Tensor, ...]:
     """The merge's weights for the flows and for the prior, and its bias; then, if a GELU follows it, its first step."""
     of_flows, of_prior = last.split([last.shape[1] - len(prior_project), len(prior_project)], 1)
-    of_prior = compose(of_prior, prior_project)
-    if first is None or first_bias is None:
-        return of_flows, of_prior, last_bias
-    if activated:
-        return of_flows, of_prior, last_bias, first, first_bias
-    return compose(of_flows, first), of_prior, torch.addmv(last_bias, of_flows.flatten(1), first_bias)
+    first_step = () if first is None or first_bias is None else (first, first_bias)
+    if first_step and not activated:
+        return compose_merge(of_flows, of_prior, last_bias, *first_step, prior_project)
+    return of_flows, compose(of_prior, prior_project), last_bias, *first_step
