@@ -14,7 +14,7 @@ from .config import LDMDUNConfig
 from .denoiser import Denoiser
 from .prior import TOKEN_WIDTH, TOKENS, Diffusion, LatentEncoder, TokenReduction
 from .projections import LearnedProjection, make_projection
-from .warm_start import warm_start
+from .warm_start import begin_nearly_linear, warm_start
 
 
 class LDMDUN(nn.Module):
@@ -43,6 +43,8 @@ class LDMDUN(nn.Module):
         with_prior = {"all": sets, "last": sets[-1:], "none": ()}[config.prior]
         self.projections = nn.ModuleList(make_projection(config) for _ in sets)
         self.denoisers = nn.ModuleList(Denoiser(config, first=i == 0, with_prior=i in with_prior) for i in sets)
+        for denoiser in self.denoisers if config.warm_start else ():
+            begin_nearly_linear(denoiser)
         if config.prior == "none":
             return
         self.token_reductions = nn.ModuleList([TokenReduction(TOKENS), TokenReduction(TOKENS // 4)])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.solvers.methods import SpectralTV
@@ -22,10 +22,9 @@ class _Start(SpectralTV):
     tolerance: float = 0.0
 
     replayable: ClassVar[bool] = False
-    SHARE: ClassVar[float] = 1.0  # every cosine component
 
-    def pull(self, problem: Problem, excess: Tensor) -> Tensor:
-        return 40 * problem.inverse.sqrt()
+    def replacement(self, problem: Problem, estimate: Tensor) -> None:
+        return None
 
     @functools.cache  # noqa: B019 (equal settings share one entry)
     def weights(self, bands: int) -> Tensor:  # type: ignore[override]
@@ -48,3 +47,19 @@ def _solve(y: Tensor, camera: CASSI, iterations: int) -> Tensor:
     valid = torch.ones_like(frames[0], dtype=torch.bool)
     with torch.autocast(y.device.type, enabled=False):
         return torch.stack([solver(*sample, valid) for sample in zip(frames, masks, strict=True)]).to(y.dtype)
+
+
+@torch.no_grad()
+def begin_nearly_linear(denoiser: nn.Module) -> None:
+    """Rescales fresh weights for learning small corrections.
+
+    A block's branches see normalised input, so at their usual size they drown the cube, and training then shuts the
+    coarse levels off. Here they start small, and the path between the blocks keeps the cube's size.
+    """
+    for name, weight in denoiser.named_parameters():
+        if name.endswith(("feed_forward.project", "exchange.mix", "spectral.project", ".gain", ".offset")):
+            weight.mul_(0.02)
+        elif name.startswith(("downs", "ups")) and name.endswith("depthwise"):
+            weight.mul_(0.3)[..., 1, 1] += 1
+        elif name.startswith(("embedding", "downs", "ups", "block_interactions")):
+            weight.mul_(3**0.5)
