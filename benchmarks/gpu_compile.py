@@ -9,8 +9,8 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -66,8 +66,8 @@ def triton_launches(model_name: str, precision: str) -> Iterator[Launch]:
     return (launch for launch in launches if launch.kernel is not None)
 
 
-def compile_for(launch: Launch, capability: int) -> Any:
-    triton.runtime.driver.set_active(AbsentGPU(capability))
+def compile_kernel(launch: Launch) -> Any:
+    """The result also lands in Triton's cache, where a GPU of that kind finds it."""
     return launch.kernel.warmup(*launch.arguments, grid=(1,), **launch.options)
 
 
@@ -87,21 +87,23 @@ def main() -> None:
     parser.add_argument("--model", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--only", default="", metavar="REGEX", help="only the kernels whose name matches")
     parser.add_argument("--largest", action="store_true", help="of the kernels of one name, only that with most data")
+    parser.add_argument("--jobs", type=int, default=1, help="how many to compile at once")
     options = parser.parse_args()
 
-    print(f"{'kernel':42}{'sm':>4}{'precision':>10}{'registers':>10}{'spilled':>9}{'shared':>8}{'seconds':>9}")
+    print(f"{'sm':>4}{'precision':>10}{'registers':>10}{'spilled':>9}{'shared':>8}  kernel")
     found: dict[str, Needs] = {}
     for precision, model in itertools.product(options.precision, options.model):
         launches = [launch for launch in triton_launches(model, precision) if re.search(options.only, launch.name)]
         if options.largest:
             launches = list({launch.name: launch for launch in sorted(launches, key=_weight_bytes)}.values())
-        for launch, capability in itertools.product(launches, options.sm):
-            start = time.process_time()
-            compiled = compile_for(launch, capability)
-            if compiled.hash not in found:
-                registers, spilled, shared = found[compiled.hash] = needs(compiled)
-                figures = f"{registers:10}{spilled:9}{shared:8}{time.process_time() - start:9.1f}"
-                print(f"{launch.name:42}{capability:4}{precision:>10}{figures}", flush=True)
+        for capability in options.sm:
+            triton.runtime.driver.set_active(AbsentGPU(capability))
+            with ThreadPoolExecutor(options.jobs) as pool:
+                for launch, compiled in zip(launches, pool.map(compile_kernel, launches), strict=True):
+                    if compiled.hash not in found:
+                        registers, spilled, shared = found[compiled.hash] = needs(compiled)
+                        figures = f"{capability:4}{precision:>10}{registers:10}{spilled:9}{shared:8}"
+                        print(f"{figures}  {launch.name}", flush=True)
 
     spilling = sum(need.spilled_bytes > 0 for need in found.values())
     most = max(need.shared_bytes for need in found.values())

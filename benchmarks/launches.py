@@ -54,7 +54,9 @@ class _PyTorchCalls(TorchDispatchMode):
                 result = func._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
         else:
             result = func(*args, **kwargs)
-        if len(self.launches) == before and not func.is_view and func.overloadpacket.__name__ not in ALLOCATIONS:
+        name = func.overloadpacket.__name__
+        is_free = name in ALLOCATIONS or (func.is_view and name != "lift_fresh")  # that one copies from the host
+        if len(self.launches) == before and not is_free:
             self.launches.append(Launch(func.name(), distinct_bytes((args, kwargs, result))))
         return result
 

@@ -2,6 +2,9 @@
 
 import platform
 from importlib import metadata
+from typing import Annotated
+
+import typer
 
 
 def _version(package: str) -> str:
@@ -11,17 +14,33 @@ def _version(package: str) -> str:
         return "not installed"
 
 
-def info() -> None:
-    """Show the versions, the hardware and the backends in use."""
+def info(
+    check: Annotated[bool, typer.Option(help="Compare the kernels with their plain PyTorch definitions.")] = True,
+    training: Annotated[bool, typer.Option("--training", help="Check the network's gradients too.")] = False,
+) -> None:
+    """Show the versions, the hardware and the backends in use, and check each backend on this machine."""
     import torch
 
     from cassi_fast.ops import backends
+    from cassi_fast.ops.physics.launch import cuda_module_problem
+    from cassi_fast.workflows.self_check import run_checks
 
     lines = {package: _version(package) for package in ("cassi-fast", "torch", "triton", "numpy")}
     lines["python"] = f"{platform.python_version()} on {platform.system()} {platform.machine()}"
-    lines["CPU"] = f"native kernels for {backends.instruction_sets()[0]}, {torch.get_num_threads()} threads"
+    lines["CPU"] = f"C++ kernels for {backends.instruction_sets()[0]}, {torch.get_num_threads()} threads"
     lines["GPU"] = "none found"
     if torch.cuda.is_available():
-        lines["GPU"] = f"{torch.cuda.get_device_name()}, {backends.choose(torch.empty(0, device='cuda'))} kernels"
+        problem = cuda_module_problem(torch.cuda.current_device())
+        camera = f"also for the camera, since {problem}" if problem else "and CUDA kernels for the camera"
+        lines["GPU"] = f"{torch.cuda.get_device_name()}: Triton kernels, compiled at their first use, {camera}"
     for name, value in lines.items():
-        print(f"{name:12}{value}")
+        print(f"{name:12}{value}", flush=True)
+
+    failed = []
+    for result in run_checks(training=training) if check else ():
+        verdict = "ok" if result.passed else "FAILED"
+        print(f"{verdict:12}{result.work}, {result.kernels} kernels: relative error {result.error:.1g}", flush=True)
+        if not result.passed:
+            failed.append(f"{result.work} ({result.kernels})")
+    if failed:
+        raise ValueError(f'these kernels give wrong results here: {", ".join(failed)}; cf.backend("torch") avoids them')

@@ -32,7 +32,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class Kernels:
-    """A program's launches, and the channels-last images (pitch, level) that they hand to each other."""
+    """A program's launches, and the channels-last images (channels, level) that they hand to each other."""
 
     launches: list[Launch]
     scratch: dict[str, tuple[int, int]]
@@ -52,9 +52,9 @@ def generate(
     scratch: dict[str, tuple[int, int]] = {}
     for node in plan.turns:
         if not homes[node]:
-            name, pitch = f"scratch{len(scratch)}", 1 if node.channels == 1 else -(-node.channels // 4) * 4
-            homes[node], scratch[name] = [name], (pitch, node.level)
-            layouts[name] = layouts[f"{name}_read"] = ImageLayout(pitch)
+            name = f"scratch{len(scratch)}"
+            homes[node], scratch[name] = [name], (node.channels, node.level)
+            layouts[name] = layouts[f"{name}_read"] = ImageLayout(node.channels)
 
     context = Context(plan, layouts, homes, tiling, precision)
     tasks = [tasks_of(context, launch) for launch in range(plan.launches)]

@@ -11,7 +11,12 @@ from .nodes import REDUCTIONS, Program
 from .tasks import Tiling
 from .tiles import ImageLayout
 
-TILING = Tiling()
+_TILING = Tiling()
+
+
+def tiling_for(height: int, width: int) -> Tiling:
+    """One for all sizes, so that a new size compiles nothing."""
+    return _TILING
 
 
 def precision_of(dtype: torch.dtype) -> str:
@@ -46,11 +51,12 @@ def run(program: Program, tensors: Sequence[Tensor | None], results: Sequence[Te
     for index, (node, result) in enumerate(zip(program.results, results, strict=True)):
         arguments[f"result{index}"] = arguments[f"result{index}_read"] = result
         layouts.append(None if node.kind in REDUCTIONS else _image_layout(result, f"result{index}", arguments))
-    kernels = generate(program, tuple(operands), tuple(layouts), TILING, precision_of(dtype))
+    tiling = tiling_for(height, width)
+    kernels = generate(program, tuple(operands), tuple(layouts), tiling, precision_of(dtype))
 
-    for name, (pitch, level) in kernels.scratch.items():
+    for name, (channels, level) in kernels.scratch.items():
         pixels = height * width >> 2 * level if level >= 0 else height * width << -2 * level
-        arguments[name] = arguments[f"{name}_read"] = first.new_empty(batch * pixels * pitch, dtype=dtype)
+        arguments[name] = arguments[f"{name}_read"] = first.new_empty(batch * pixels * channels, dtype=dtype)
     grids, arrivals = [], 0
     for launch in kernels.launches:
         end = 0
@@ -70,5 +76,5 @@ def run(program: Program, tensors: Sequence[Tensor | None], results: Sequence[Te
     with torch.cuda.device_of(first):
         for launch, grid in zip(kernels.launches, grids, strict=True):
             launch.function[(grid,)](
-                *[arguments[name] for name in launch.parameters], num_warps=TILING.warps, num_stages=1
+                *[arguments[name] for name in launch.parameters], num_warps=tiling.warps, num_stages=1
             )

@@ -65,7 +65,7 @@ class Values:
             y, x = self.let(f"{y} * 2"), self.let(f"{x} * 2")
         sign = -1 if node.transposed else 1
         is_light = not is_dense(node) and not any(taps(step) > 1 or is_dense(step) for step in self._behind(source))
-        for row in self.source.loop(rows, unrolled=is_light and source in self.readable and taps(node) <= 9):
+        for row in self.source.loop(rows):
             for column in self.source.loop(columns, unrolled=is_light):
                 dy, dx = (times(plus(tap, -((size - 1) // 2)), sign) for tap, size in ((row, rows), (column, columns)))
                 yield (at if taps(node) == 1 else Pixels(y, x, source.level, dy, dx)), row, column

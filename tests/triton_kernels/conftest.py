@@ -1,27 +1,34 @@
 """These tests run on a GPU where there is one, and otherwise in Triton's interpreter."""
 
+import dataclasses
+
 import pytest
+import scipy.special
 import torch
 
 import cassi_fast as cf
 from cassi_fast.ops import backends
 
-pytest.importorskip("triton")
+interpreter = pytest.importorskip("triton.runtime.interpreter")
 
 
 @pytest.fixture(autouse=True)
-def triton_backend(monkeypatch):
-    from triton.runtime.interpreter import InterpretedFunction
-
-    # The interpreter sets itself up again for each call of a device function, which takes most of its time.
-    call = InterpretedFunction.__call__
-
-    def quick_call(self, *args, **kwargs):
-        return call(self, *args, **kwargs) if self.fn not in self.rewritten_fn else self.rewrite()(*args, **kwargs)
-
-    monkeypatch.setattr(InterpretedFunction, "__call__", quick_call)
+def triton_backend():
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False), cf.backend("triton"):
         yield
+
+
+@pytest.fixture(autouse=True)
+def quicker_interpreter(monkeypatch):
+    """It sets itself up again for each call of a device function, and works out overflows that it never reports."""
+    call, builder = interpreter.InterpretedFunction.__call__, interpreter.interpreter_builder
+
+    def call_directly(self, *args, **kwargs):
+        return self.rewrite()(*args, **kwargs) if self.fn in self.rewritten_fn else call(self, *args, **kwargs)
+
+    monkeypatch.setattr(interpreter.InterpretedFunction, "__call__", call_directly)
+    monkeypatch.setattr(builder, "options", dataclasses.replace(builder.options, sanitize_overflow=False))
+    monkeypatch.setattr(interpreter, "np_erf_fp32", scipy.special.erf)
 
 
 @pytest.fixture
@@ -31,6 +38,6 @@ def device():
 
 @pytest.fixture
 def tiling(monkeypatch):
-    """Changes the sizes of the fused kernels' tiles."""
+    """Takes a function from an image's height and width to the sizes of tiles to use instead."""
     launch = backends.kernels("fused.launch")
-    return lambda **sizes: monkeypatch.setattr(launch, "TILING", launch.Tiling(**sizes))
+    return lambda sizes: monkeypatch.setattr(launch, "tiling_for", lambda *image: launch.Tiling(**sizes(*image)))

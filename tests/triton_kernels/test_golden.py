@@ -1,13 +1,20 @@
 import pytest
+import torch
 
 from tests.golden import CASES
 from tests.network.test_golden import check_golden
 
 
-def test_the_whole_model(device, tiling):
-    if device == "cpu":  # the interpreter's time goes by the number of tiles
-        tiling(elements=2**20, pixels=1024, narrowest=256, widest=256, weight_tile=2**16, gradient_side=256)
-    check_golden(next(case for case in CASES if case.name == "sim3-phase2"), device=device)
+def tiles_like_the_image(height, width):
+    """The interpreter's time goes by the number of tiles, and by their size."""
+    pixels = min(1024, 1 << (height * width - 1).bit_length())
+    return {"pixels": pixels, "elements": 2**20, "narrowest": 64, "weight_tile": 2**16, "gradient_side": 256}
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU runs every case")
+def test_the_whole_model_in_the_interpreter(tiling):
+    tiling(tiles_like_the_image)
+    check_golden(next(case for case in CASES if case.name == "sim3-phase2"))
 
 
 @pytest.mark.gpu
