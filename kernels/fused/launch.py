@@ -1,5 +1,6 @@
 """Allocates a program's scratch memory and launches its kernels on the tensors' device and its current stream."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -11,19 +12,26 @@ from .nodes import REDUCTIONS, Program
 from .tasks import Tiling
 from .tiles import ImageLayout
 
-_TILING = Tiling()
+TENSOR_CORE_TILING = Tiling()
+FLOAT32_TILING = Tiling(window_elements=2048, weight_tile=1024)  # these products keep their operands in registers
 
 
-def tiling_for(height: int, width: int) -> Tiling:
-    """One for all sizes, so that a new size compiles nothing."""
-    return _TILING
+def tiling_for(precision: str, height: int, width: int) -> Tiling:
+    """The same for all sizes, so that a new size compiles nothing."""
+    return FLOAT32_TILING if precision == "ieee" else TENSOR_CORE_TILING
 
 
-def precision_of(dtype: torch.dtype) -> str:
+def precision_of(dtype: torch.dtype, device: torch.device) -> str:
     """That of the matrix products. They stand for convolutions, so cuDNN's flag decides on TF32."""
     if dtype is not torch.float32:
         return str(dtype).removeprefix("torch.")
-    return "tf32" if torch.backends.cudnn.conv.fp32_precision == "tf32" else "ieee"  # type: ignore[attr-defined]
+    is_allowed = torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
+    return "tf32" if is_allowed and _has_tf32(device) else "ieee"
+
+
+@functools.cache
+def _has_tf32(device: torch.device) -> bool:
+    return device.type != "cuda" or torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 def _image_layout(image: Tensor, name: str, arguments: dict[str, Any]) -> ImageLayout:
@@ -51,8 +59,9 @@ def run(program: Program, tensors: Sequence[Tensor | None], results: Sequence[Te
     for index, (node, result) in enumerate(zip(program.results, results, strict=True)):
         arguments[f"result{index}"] = arguments[f"result{index}_read"] = result
         layouts.append(None if node.kind in REDUCTIONS else _image_layout(result, f"result{index}", arguments))
-    tiling = tiling_for(height, width)
-    kernels = generate(program, tuple(operands), tuple(layouts), tiling, precision_of(dtype))
+    precision = precision_of(dtype, first.device)
+    tiling = tiling_for(precision, height, width)
+    kernels = generate(program, tuple(operands), tuple(layouts), tiling, precision)
 
     for name, (channels, level) in kernels.scratch.items():
         pixels = height * width >> 2 * level if level >= 0 else height * width << -2 * level

@@ -15,11 +15,12 @@ from .values import Values, share_of_pixel
 
 @dataclass(frozen=True)
 class Tiling:
-    """The sizes of tiles, all powers of two. A tile takes up to 32 of a thread's registers."""
+    """The sizes of tiles, all powers of two. With larger ones the longer kernels spill registers."""
 
     warps: int = 4
-    elements: int = 4096  # in a tile of an image
-    pixels: int = 64
+    elements: int = 2048  # in a tile of an image
+    window_elements: int = 4096  # the same beside a dense window, whose many weights each program has to load
+    pixels: int = 128
     narrowest: int = 32  # channels, where no step gains from more
     widest: int = 128
     weight_tile: int = 4096
@@ -67,7 +68,9 @@ class Task:
         self.tallies: list[Tally] = []
         self.precision = context.precision
         self.widest = self._widest()
-        self.pixels = max(16, min(context.tiling.pixels, context.tiling.elements // self.widest))
+        has_window = any(node.kind == "convolve" and is_dense(node) and taps(node) > 1 for node in self.computed)
+        elements = context.tiling.window_elements if has_window and len(roots) <= 2 else context.tiling.elements
+        self.pixels = max(16, min(context.tiling.pixels, elements // self.widest))
 
     @property
     def tile_shape(self) -> tuple[int, int]:
@@ -103,7 +106,7 @@ class Task:
         let, context = source.let, self.context
         sample = let(f"(program // {self.blocks} // {self.name}_parts).to(tl.int64)")
         values = Values(
-            Tiles(source, context.layouts, self.pixels, sample),
+            Tiles(source, context.layouts, self.pixels, context.tiling.narrowest, sample),
             self.readable,
             self.computed,
             widest=self.widest,
@@ -211,9 +214,7 @@ class ProductTask(Task):
         self.widest = max(self.widest, *self.sides)
         if node.per_sample and self.precision == "tf32":
             self.precision = "ieee"  # a Gram matrix is no convolution, so cuDNN's flag does not cover it
-        self.pixels = max(
-            16, min(tiling.pixels, tiling.elements // self.widest) // (2 if self.precision == "ieee" else 1)
-        )
+        self.pixels = max(16, min(tiling.pixels, tiling.elements // self.widest))
 
     def parts(self, height: int, width: int) -> int:
         tiling = self.context.tiling

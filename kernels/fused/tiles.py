@@ -64,9 +64,9 @@ class Tiles:
     Outside the image and beyond a chunk's limit a load gives zero, and any other tile some finite value.
     """
 
-    def __init__(self, source: Source, layouts: dict[str, Any], pixels: int, sample: str) -> None:
+    def __init__(self, source: Source, layouts: dict[str, Any], pixels: int, narrowest: int, sample: str) -> None:
         self.source, self.let = source, source.let
-        self.layouts, self.pixels, self.sample = layouts, pixels, sample
+        self.layouts, self.pixels, self.narrowest, self.sample = layouts, pixels, narrowest, sample
         self.loaded: set[str] = set()
 
     def zeros(self, width: int) -> str:
@@ -105,6 +105,8 @@ class Tiles:
         cuts = sorted({0, channels, *seams})
         for low, high in itertools.pairwise(cuts):
             width = 1 if high - low == 1 else min(max(power_of_two(high - low), 16), widest)
+            if high - low > width and (high - low) % 4:  # without vector loads, each element takes an address
+                width = min(width, self.narrowest)
             for base in self.source.loop(high - low, width):
                 yield Chunk(base, high - low, width, low, high - low)
 

@@ -32,6 +32,14 @@ def quicker_interpreter(monkeypatch):
 
 
 @pytest.fixture
+def reverse_programs(monkeypatch):
+    """A GPU runs a launch's programs in any order. After this call the interpreter takes them from last to first."""
+    builder = interpreter.interpreter_builder
+    select = builder.set_grid_idx
+    return lambda: monkeypatch.setattr(builder, "set_grid_idx", lambda x, *yz: select(builder.grid_dim[0] - 1 - x, *yz))
+
+
+@pytest.fixture
 def device():
     return "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -40,4 +48,4 @@ def device():
 def tiling(monkeypatch):
     """Takes a function from an image's height and width to the sizes of tiles to use instead."""
     launch = backends.kernels("fused.launch")
-    return lambda sizes: monkeypatch.setattr(launch, "tiling_for", lambda *image: launch.Tiling(**sizes(*image)))
+    return lambda sizes: monkeypatch.setattr(launch, "tiling_for", lambda _, *image: launch.Tiling(**sizes(*image)))

@@ -8,12 +8,14 @@ from tests.network.test_golden import check_golden
 def tiles_like_the_image(height, width):
     """The interpreter's time goes by the number of tiles, and by their size."""
     pixels = min(1024, 1 << (height * width - 1).bit_length())
-    return {"pixels": pixels, "elements": 2**20, "narrowest": 64, "weight_tile": 2**16, "gradient_side": 256}
+    unlimited = dict.fromkeys(("elements", "window_elements", "weight_tile", "gradient_side"), 2**20)
+    return {"pixels": pixels, "narrowest": 64, **unlimited}
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU runs every case")
-def test_the_whole_model_in_the_interpreter(tiling):
+def test_the_whole_model_in_the_interpreter(tiling, reverse_programs):
     tiling(tiles_like_the_image)
+    reverse_programs()
     check_golden(next(case for case in CASES if case.name == "sim3-phase2"))
 
 

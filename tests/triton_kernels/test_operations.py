@@ -36,10 +36,14 @@ def test_the_widest_level(name, device):
     check_against_definition(rearranged(examples(1, 4, 4, 28, 2)[name]().to(device), channels_last))
 
 
-def test_partial_sums_in_several_rounds(device, tiling):
+def test_sums_in_several_rounds_ignore_the_programs_order(device, tiling, reverse_programs):
     tiling(lambda *size: {"pixels": 16, "gradient_tiles": 1})
     # 17 tiles for each sample: the last group of the first round has one member, or two across the batch.
-    check_against_definition(examples(2, 4, 68, 4)["cross_spectral_flow"]().to(device))
+    example = examples(2, 4, 68, 4)["cross_spectral_flow"]().to(device)
+    first = results_and_gradients(example)
+    assert all(error < 2e-5 for error in map(relative_error, first, results_and_gradients(example.to(torch.float64))))
+    reverse_programs()
+    assert all(map(torch.equal, results_and_gradients(example), first))
 
 
 @pytest.mark.parametrize("name", ["attention_inputs", "cross_prior_merge", "downsample", "learned_projection"])
