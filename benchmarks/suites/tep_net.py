@@ -21,7 +21,7 @@ WORK = [
 
 
 def measure(name: str, *, work: Work, device: torch.device, compiled: bool) -> Comparison:
-    camera, y, truth, _ = scene(work, device)
+    camera, y, truth, _ = scene(work.batch, work.height, work.width, device)
     model = cf.TEPNet(work.stages).to(device)
     for stage in model.stages:
         nn.init.normal_(stage.get_parameter("mapping"), std=0.05)

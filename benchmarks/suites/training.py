@@ -11,7 +11,7 @@ import torch
 
 import cassi_fast as cf
 from benchmarks.suites import Cases
-from benchmarks.suites.network import BANDS, Work, scene, training_step
+from benchmarks.suites.network import BANDS, scene, training_step
 from benchmarks.timing import OURS, Comparison, compare
 from cassi_fast.ops.replay import Replay
 from cassi_fast.training.data import Data
@@ -24,7 +24,7 @@ BARE, WITHIN_A_TENTH = "bare step", 1 / 1.1
 
 
 def measure(name: str, *, batch: int, size: int, device: torch.device, **settings: Any) -> Comparison:
-    camera, y, truth, noise = scene(Work(batch, size, size, 3, (0, 0)), device)
+    camera, y, truth, noise = scene(batch, size, size, device)
     bare, model = cf.LDMDUN().to(device), cf.LDMDUN()
     step = training_step(bare, lambda: bare.loss(y, camera, truth, noise=noise))
     with tempfile.TemporaryDirectory() as place, joined(str(device)) as processes:

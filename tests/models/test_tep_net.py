@@ -36,7 +36,7 @@ def test_each_g_gives_another_function():
     assert torch.pdist(torch.stack(results)).min() > 1e-4 * results[0].norm()
 
 
-@pytest.mark.parametrize("backend", ["torch", "native"])
+@pytest.mark.parametrize("backend", ["torch", "native", "triton"])
 def test_outputs_and_gradients_match_plain_layers(backend):
     device = "cuda" if backend == "triton" and torch.cuda.is_available() else "cpu"
     model, mask, truth = random_model(bands=5, blocks=1), torch.rand(9, 13), torch.rand(2, 5, 9, 13)
