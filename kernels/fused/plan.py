@@ -47,10 +47,12 @@ def reach(node: Node, source: Node) -> Reach:
 
 
 class Plan:
-    """Attributes:
-    results: the program's, in order.
-    turns: for each stored image and each reduction, its launch and its phase within that launch. A later phase may
-        read back what the same program has stored for its own pixels.
+    """When each result, and each image that is handed over, is computed.
+
+    Attributes:
+        results: the program's, in order.
+        turns: for each stored image and each reduction, its launch and its phase within that launch. A later phase
+            may read back what the same program has stored for its own pixels.
     """
 
     def __init__(self, program: Program) -> None:
@@ -143,7 +145,8 @@ class Plan:
             launch, phase = self.turns[source]
             if distance <= Reach.PIXEL:
                 turns.append((launch, phase + (distance == Reach.PIXEL)))
-            elif distance == Reach.BLOCK and source.kind == "normalize":  # cheaper to repeat than to wait for
+            elif distance == Reach.BLOCK and source.kind == "normalize" and not seams(source, self._in_memory):
+                # It is cheaper to repeat than to wait for.
                 turns.append(min((launch + 1, 0), self._earliest(source, distance)))
             else:
                 turns.append((launch + 1, 0))

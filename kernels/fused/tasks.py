@@ -19,7 +19,7 @@ class Tiling:
 
     warps: int = 4
     elements: int = 2048  # in a tile of an image
-    window_elements: int = 4096  # the same beside a dense window, whose many weights each program has to load
+    window_elements: int = 4096  # the same where all stencils are dense: each program loads their many weights
     pixels: int = 128
     narrowest: int = 32  # channels, where no step gains from more
     widest: int = 128
@@ -68,8 +68,10 @@ class Task:
         self.tallies: list[Tally] = []
         self.precision = context.precision
         self.widest = self._widest()
-        has_window = any(node.kind == "convolve" and is_dense(node) and taps(node) > 1 for node in self.computed)
-        elements = context.tiling.window_elements if has_window and len(roots) <= 2 else context.tiling.elements
+        windows = [node for node in self.computed if taps(node) > 1]
+        elements = (
+            context.tiling.window_elements if windows and all(map(is_dense, windows)) else context.tiling.elements
+        )
         self.pixels = max(16, min(context.tiling.pixels, elements // self.widest))
 
     @property

@@ -44,7 +44,7 @@ class Chunk:
         return replace(self, offset=self.offset + channels)
 
     def holds_groups_of(self, size: int) -> bool:
-        return size == 1 or (math.gcd(self.offset, self.span) % size == 0 and self.width >= 16)
+        return math.gcd(self.offset, self.span) % size == 0 and self.width >= 16
 
 
 ONLY_CHANNEL = Chunk(0, 1, 1, 0, 1)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from .nodes import SHUFFLES, Node, group_shape, is_dense, seams, sibling_key, taps
+from .nodes import SHUFFLES, Node, group_shape, is_dense, mixes_channels, seams, sibling_key, taps
 from .source import Term, plus, times
 from .tiles import ONLY_CHANNEL, Chunk, Pixels, Tiles, size_at
 
@@ -21,11 +21,13 @@ ELEMENTWISE = {
 
 
 class Values:
-    """Args:
-    readable: the tensor that holds each image that is in memory by now.
-    computed: the other images that the task needs.
-    widest: the most channels in a tile.
-    weight_tile: the most elements in a tile of weights.
+    """The tiles of one task. A step of kind K that is not elementwise is written by the method ``_K``.
+
+    Args:
+        readable: the tensor that holds each image that is in memory by now.
+        computed: the other images that the task needs.
+        widest: the most channels in a tile.
+        weight_tile: the most elements in a tile of weights.
     """
 
     def __init__(
@@ -138,9 +140,7 @@ class Values:
     # Convolutions
 
     def _convolve(self, node: Node, at: Pixels, chunk: Chunk) -> str:
-        if is_dense(node) or not chunk.holds_groups_of(group_shape(node)[1]):
-            return self._dense(node, at, chunk)
-        if group_shape(node) != (1, 1) and chunk.width < 16:
+        if is_dense(node) or (mixes_channels(node) and not chunk.holds_groups_of(group_shape(node)[1])):
             return self._dense(node, at, chunk)
         key = sibling_key(node)
         family = [node, *(other for other in self.computed if other is not node and sibling_key(other) == key)]
