@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cassi_fast.ops.network import convolution, interactions, mobile, projection, trident
+from cassi_fast.ops.network import channel_attention, convolution, interactions, mobile, projection, trident
 
 
 @dataclass
@@ -143,5 +143,9 @@ def examples(
         ),
         "refine_mask": lambda: of(projection.refine_mask, image(c), image(1), *refinement(c + 1), *refinement(c)),
         "learned_projection": lambda: of(projection.learned_projection, image(c), image(c), image(1), *correction()),
+        "attention_features": lambda: of(
+            channel_attention.attention_features, image(c), conv(c, c, 3), vector(c), conv(c, c, 3), vector(c)
+        ),
+        "gated_residual": lambda: of(channel_attention.gated_residual, image(c), image(c), vector(batch, c)),
         "separable_convolution": lambda: of(projection.separable_convolution, image(c), dw(c), conv(c, c)),
     }

@@ -1,4 +1,5 @@
 import os
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,16 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except Exception as error:
+        if "only 0-dimensional arrays" in str(error) and metadata.version("triton").startswith("3.6."):
+            pytest.skip("Triton 3.6's interpreter cannot run loops of a run-time length with NumPy 2.4 or newer")
+        raise
 
 
 @pytest.fixture(autouse=True)

@@ -42,6 +42,8 @@ def first_estimate(y: Tensor, camera: CASSI, *, margins: bool = False) -> Tensor
 def checked_truth(truth: Tensor, estimate: Tensor, unit: Tensor | None) -> Tensor:
     """``truth`` as a batch like ``estimate``, in the stages' units."""
     cube = truth if truth.ndim == 4 else truth[None]
+    if len(cube) == 0:
+        raise ValueError("expected at least one true cube, got an empty batch")
     if cube.shape != estimate.shape:
         raise ValueError(f"expected a true cube of shape {tuple(estimate.shape)}, got {tuple(truth.shape)}")
     return cube.to(estimate.dtype) if unit is None else cube.to(estimate.dtype) * unit

@@ -1,4 +1,5 @@
 import copy
+import functools
 import pickle
 
 import pytest
@@ -122,6 +123,22 @@ def test_tiny_scenes(size):
     x = cf.LDMDUN(2, **SMALL)(y[0], camera)
     assert x.shape == truth.shape[1:]
     assert x.isfinite().all()
+
+
+@pytest.mark.parametrize("projection", ["learned", "gap"])
+def test_an_empty_batch(projection):
+    y, camera, truth = capture(0)
+    assert cf.LDMDUN(2, projection=projection, **SMALL)(y, camera).shape == truth.shape
+
+
+def test_runs_in_forked_loader_workers():
+    y, camera, _ = capture(2, 40, 40)
+    run = torch.no_grad()(functools.partial(cf.LDMDUN(1, **SMALL), camera=camera))
+    expected = run(y)  # starts this process's threads, which a forked one lacks
+    loader = torch.utils.data.DataLoader(
+        y, None, collate_fn=run, num_workers=1, multiprocessing_context="fork", timeout=60
+    )
+    assert relative_error(torch.stack(list(loader)), expected) < 1e-5
 
 
 def test_a_sample_does_not_depend_on_its_batch_and_dark_pixels_give_no_nan():

@@ -63,6 +63,8 @@ class LDMDUN(nn.Module):
         ``truth`` is for a phase-1 model, which takes its prior from the true cube.
         """
         scaled, unit = self._scaled(y, camera)
+        if len(scaled) == 0:  # PyTorch's pixel shuffles get the shapes of an empty batch wrong
+            return camera.adjoint(scaled)
         estimate, z = self._first_estimate(scaled, camera), None
         if self.config.prior != "none" and self.config.phase == 2:
             start = self._noise(self.fixed_noise if noise is None else noise, estimate)
