@@ -64,9 +64,7 @@ def phase_of(model: Model) -> int:
 
 def first_model(recipe: Recipe) -> Model:
     if recipe.start_from:
-        if fixed := sorted(recipe.model.keys() - {"stages"}):
-            raise ValueError(f"expected no model settings but stages when fine-tuning a checkpoint, got {fixed}")
-        return checkpoints.load(recipe.start_from, recipe.model.get("stages"))
+        return _checkpoint_with(recipe.start_from, recipe.model)
     network, settings = checkpoints.NETWORKS[recipe.network], dict(recipe.model)
     _check_settings(settings, LDMDUNConfig if network is LDMDUN else TEPNetConfig)
     if network is LDMDUN and settings.get("prior") != "none":
@@ -76,6 +74,14 @@ def first_model(recipe: Recipe) -> Model:
         settings["wavelengths"] = natural_wavelengths(list_cubes(recipe.data)[0], config.bands)
     torch.manual_seed(recipe.seed)
     return network(**settings)
+
+
+def _checkpoint_with(path: Path, settings: dict[str, Any]) -> Model:
+    model = checkpoints.load(path, settings.get("stages"))
+    _check_settings(settings, type(model.config))
+    if model.config.create(**asdict(model.config) | settings) != model.config:
+        raise ValueError(f"expected model settings that agree with the checkpoint's {model.config}, got {settings}")
+    return model
 
 
 def _check_settings(settings: dict[str, Any], config: type[ModelConfig]) -> None:

@@ -35,7 +35,6 @@ def test_a_saved_recipe_reads_back_the_same(tmp_path):
         ("", "--model projection=magic", "projection to be one of"),
         ("", "--stages many", "stages"),
         ("", "--device abacus", "expected a device"),
-        ("", "--start-from w.pth --bands 3", "no model settings but stages"),
         ("", "", "no such file"),
     ],
 )

@@ -151,6 +151,14 @@ def test_fine_tuning_starts_from_the_checkpoint(recipe, tmp_path, source):
     assert 0 < max(moves) < 3e-5
 
 
+def test_fine_tuning_refuses_settings_that_the_checkpoint_does_not_have(recipe, tmp_path):
+    path = tmp_path / "start.safetensors"
+    cf.save(cf.LDMDUN(**TINY), path)
+    assert first_model(recipe(start_from=path, model=TINY | {"step": 2})).config == cf.load(path).config
+    with pytest.raises(ValueError, match="agree with the checkpoint"):
+        first_model(recipe(start_from=path, model={"width": 16}))
+
+
 def test_a_folder_with_other_work_is_left_alone(recipe, tmp_path):
     result = train(recipe(**TEP_NET), tmp_path)
     contents = result.read_bytes()
