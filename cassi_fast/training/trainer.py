@@ -79,7 +79,8 @@ def first_model(recipe: Recipe) -> Model:
 def _checkpoint_with(path: Path, settings: dict[str, Any]) -> Model:
     model = checkpoints.load(path, settings.get("stages"))
     _check_settings(settings, type(model.config))
-    if model.config.create(**asdict(model.config) | settings) != model.config:
+    kept = asdict(model.config) | ({"offsets": None} if "step" in settings else {})
+    if model.config.create(**kept | settings) != model.config:
         raise ValueError(f"expected model settings that agree with the checkpoint's {model.config}, got {settings}")
     return model
 
