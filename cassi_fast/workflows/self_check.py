@@ -15,7 +15,7 @@ from cassi_fast.physics.camera import CASSI
 from cassi_fast.physics.gap import GAPStep
 
 BANDS, HEIGHT, WIDTH = 28, 24, 40
-TOLERANCE, TF32_TOLERANCE = 1e-4, 1e-2
+TOLERANCE, TF32_TOLERANCE = 1e-4, 3e-3  # rounding to TF32 costs the network about 5e-4
 
 Work = Callable[[Tensor, CASSI], list[Tensor]]
 

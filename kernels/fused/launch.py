@@ -13,7 +13,7 @@ from .tasks import Tiling
 from .tiles import ImageLayout
 
 TENSOR_CORE_TILING = Tiling()
-FLOAT32_TILING = Tiling(window_elements=2048, weight_tile=1024)  # these products keep their operands in registers
+FLOAT32_TILING = Tiling(window_elements=2048, weight_tile=512)  # these products keep their operands in registers
 
 
 def tiling_for(precision: str, height: int, width: int) -> Tiling:
