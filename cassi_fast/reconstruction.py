@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,8 +33,12 @@ STARTER_WEIGHTS = Path(__file__).parent / "weights" / "starter.safetensors"
 # What networks meet in training. Input within these ranges reaches a caller's network unchanged.
 TRAINED_MASK_PEAKS = (0.5, 1.5)
 TRAINED_BRIGHTNESS = (0.08, 1.1)
+# A pixel that a solver misses by this share of the frame's brightest value is hot or dead.
+OUTLIER = 0.1
 # A GPU is given as many frames at once as make this many voxels. Beyond it, launches no longer count.
 GPU_VOXELS = 2**25
+
+log = logging.getLogger(__name__)
 
 
 def reconstruct(
@@ -102,7 +107,7 @@ class Reconstructor:
             self._solver = Solver(_settings(self.method, options), camera)
         else:
             self.method = _method_of(self.model)
-            self._solver = Solver(_settings(solvers.DEFAULT_METHOD, {}), camera)  # fills in pixels that are left out
+            self._solver = Solver(_settings(solvers.DEFAULT_METHOD, {}), camera)  # see `_run_network`
             model = self.model
             self._forward = lambda y, mask: model(y, camera.with_mask(mask))
             self._replayed = Replay(self._forward, reads=lambda: tensors_of(model))
@@ -134,7 +139,7 @@ class Reconstructor:
             report = functools.partial(report_from, first)
             arguments = frames[part].to(self.device), masks[mask_part], usable[part].to(self.device)
             with self._autocast():
-                result = self._run_network(*arguments) if self.model else self._solve(*arguments, report)
+                result = self._run_network(*arguments) if self.model else self._solve(*arguments, report)[0]
             if not result.div_(mask_scales[mask_part]).sum((2, 3)).isfinite().all():
                 raise ValueError(f"expected finite values from {self.method}, got NaN or infinity")
             cubes[part] = result
@@ -157,23 +162,39 @@ class Reconstructor:
         scales = divisor(peaks, 1, TRAINED_MASK_PEAKS if self._as_published else None)
         return masks / scales, scales
 
-    def _solve(self, y: Tensor, mask: Tensor, valid: Tensor, progress: Progress | None = None) -> Tensor:
-        """One frame, with a batch axis."""
+    def _solve(self, y: Tensor, mask: Tensor, valid: Tensor, progress: Progress | None = None) -> tuple[Tensor, bool]:
+        """One frame, with a batch axis, and whether the method suited it."""
         level = brightness(y, self.camera.with_mask(mask), valid)[0]
         scale = divisor(level, TYPICAL_BRIGHTNESS)
-        cube = self._solver(y[0] / scale, mask[0] if mask.shape[1] > 1 else mask[0, 0], valid[0], progress)
-        return cube.mul_(scale * (level > 0))[None]
+        cube, suited = self._solver.solve(
+            y[0] / scale, mask[0] if mask.shape[1] > 1 else mask[0, 0], valid[0], progress
+        )
+        return cube.mul_(scale * (level > 0))[None], suited
 
     def _run_network(self, y: Tensor, mask: Tensor, valid: Tensor) -> Tensor:
+        if self._as_published and valid.all():
+            return self._infer(y, mask)
+        # A network cannot skip pixels, and their neighbours saw other parts of the mask, so a solver predicts them.
+        samples = zip(y.split(1), mask.expand(len(y), -1, -1, -1).split(1), valid.split(1), strict=True)
+        solved, suited = zip(*(self._solve(*sample) for sample in samples), strict=True)
+        predicted = self.camera.with_mask(mask)(torch.cat(solved))
+        if self._as_published:
+            return self._infer(torch.where(valid, y, predicted), mask)
+
+        # The starter weights have met neither outliers nor spectral lines, both of which the solver copes with.
+        valid = valid & ((y - predicted).abs() <= OUTLIER * peak(predicted))
+        cubes = self._infer(torch.where(valid, y, predicted), mask)
+        for cube, fallback, is_smooth in zip(cubes, solved, suited, strict=True):
+            if not is_smooth:
+                log.warning("a frame has sharp spectral lines, so gap-tv takes the place of the starter weights")
+                cube.copy_(fallback[0])
+        return cubes
+
+    def _infer(self, y: Tensor, mask: Tensor) -> Tensor:
         assert self.model is not None
         camera = self.camera.with_mask(mask)
-        if not valid.all():
-            # A network cannot skip pixels, and their neighbours saw other parts of the mask, so a solver predicts them.
-            samples = zip(y.split(1), mask.expand(len(y), -1, -1, -1).split(1), valid.split(1), strict=True)
-            y = torch.where(valid, y, camera(torch.cat([self._solve(*sample) for sample in samples])))
-
         by_peak = self.model.config.scaling == "peak"  # type: ignore[union-attr]
-        level = peak(y.abs()) if by_peak else brightness(y, camera, torch.ones_like(valid))
+        level = peak(y.abs()) if by_peak else brightness(y, camera, torch.ones_like(y, dtype=torch.bool))
         accepted = TRAINED_BRIGHTNESS if self._as_published else None
         scale = divisor(level, 1) if by_peak else divisor(level, TYPICAL_BRIGHTNESS, accepted)
         y = y / scale

@@ -98,6 +98,10 @@ class Solver:
 
         The weights suit a mask with a peak of 1 and a scene in about [0, 1]; `cassi_fast.reconstruct` sees to both.
         """
+        return self.solve(y, mask, valid, progress)[0]
+
+    def solve(self, y: Tensor, mask: Tensor, valid: Tensor, progress: Progress | None = None) -> tuple[Tensor, bool]:
+        """That cube, and whether the method suited the scene; if not, the cube is its replacement's."""
         method, camera = self.method, self._geometry.with_mask(mask)
         # The row sums of |Φ||Φ|ᵀ: ΦΦᵀ itself for whole offsets, and a safe bound on it for fractional ones.
         magnitude = camera.with_mask(mask.abs())
@@ -120,8 +124,8 @@ class Solver:
             previous.copy_(state[0])
         if replacement := method.replacement(problem, state[0]):
             del state, previous
-            return Solver(replacement, camera)(y, mask, valid)
-        return state[0]
+            return Solver(replacement, camera)(y, mask, valid), False
+        return state[0], True
 
     def _iterate(
         self, mask: Tensor, y: Tensor, gram: Tensor, inverse: Tensor, weights: Tensor, *state: Tensor
