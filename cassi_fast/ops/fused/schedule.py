@@ -113,7 +113,7 @@ def _shape(operand: Operand | None) -> WeightShape | None:
 
 
 class _Lowering:
-    """Turns nodes into steps. Slices become views; sums and concatenations are left to their parts where they can be."""
+    """Turns nodes into steps. Slices become views, and parts write their own sums and concatenations."""
 
     def __init__(self, program: Program) -> None:
         self.finest = program.finest
