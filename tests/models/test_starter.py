@@ -1,0 +1,66 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import cassi_fast as cf
+from benchmarks.gap_tv import patchwork, validation_case
+from benchmarks.timing import relative_error
+from cassi_fast.reconstruction import STARTER_WEIGHTS
+from cassi_fast.training.recipe import read_recipe
+from cassi_fast.training.samples import shot_noise
+from cassi_fast.training.trainer import first_model
+
+
+def gain(y, camera, truth):
+    """The default method's PSNR above the training-free one's."""
+    learned, free = (cf.reconstruct(y, camera, method=method) for method in (None, "spectral-tv"))
+    return float(cf.metrics.psnr(learned, truth) - cf.metrics.psnr(free, truth))
+
+
+@pytest.fixture
+def scene():
+    truth, camera = patchwork(28, 64, 128), cf.CASSI(cf.random_mask((64, 128)))
+    return camera(truth), camera, truth
+
+
+def test_the_version_1_file_still_gives_the_output_that_it_was_saved_with():
+    with np.load(Path(__file__).with_name("starter_output.npz")) as stored:
+        y, mask, expected = (torch.from_numpy(stored[name]) for name in ("y", "mask", "output"))
+    assert relative_error(cf.load(STARTER_WEIGHTS)(y, cf.CASSI(mask)), expected) < 1e-3
+
+
+def test_the_recipe_makes_this_network():
+    fresh = first_model(read_recipe(STARTER_WEIGHTS.with_suffix(".toml"), synthetic=1, recoloured=0))
+    config = cf.load(STARTER_WEIGHTS).config
+    assert vars(fresh.config) | {"wavelengths": cf.io.BENCHMARK_WAVELENGTHS} == vars(config)
+    assert STARTER_WEIGHTS.stat().st_size < 8e6
+
+
+def test_it_is_the_default_and_beats_the_training_free_method(scene):
+    y, camera, truth = scene
+    assert cf.Reconstructor(camera).method == "ldm-dun"
+    assert gain(y, camera, truth) > 0.5
+    assert gain(shot_noise(y, 11, np.random.default_rng(0)), camera, truth) > 0.5
+
+
+def test_it_beats_the_training_free_method_on_a_real_scene_and_mask(real_data):
+    truth, mask = validation_case(real_data)
+    camera = cf.CASSI(mask)
+    assert gain(camera(truth), camera, truth) > 1
+
+
+def test_hot_pixels_do_not_spoil_the_default(scene):
+    y, camera, truth = scene
+    y[[10, 50], [80, 120]] = 20 * y.max()
+    assert gain(y, camera, truth) > 0.5
+
+
+def test_a_laser_line_goes_to_the_solver_and_says_so(scene, caplog):
+    y, camera, truth = scene
+    line = truth * (torch.arange(28) == 12)[:, None, None]
+    cubes = cf.reconstruct(torch.stack([y, camera(line)]), camera)
+    assert caplog.text.count("spectral lines") == 1
+    torch.testing.assert_close(cubes[0], cf.reconstruct(y, camera))
+    torch.testing.assert_close(cubes[1], cf.reconstruct(camera(line), camera, method="spectral-tv"))
