@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from numpy.random import Generator
 from scipy.interpolate import make_interp_spline
 from scipy.ndimage import gaussian_filter
@@ -12,6 +13,11 @@ from scipy.special import expit, softmax
 
 def log_uniform(random: Generator, low: float, high: float) -> float:
     return float(low * (high / low) ** random.random())
+
+
+def product(*matrices: np.ndarray) -> np.ndarray:
+    """On torch's threads. NumPy's own would keep spinning afterwards, and slow the training step by a quarter."""
+    return torch.linalg.multi_dot([torch.from_numpy(np.ascontiguousarray(m, np.float32)) for m in matrices]).numpy()
 
 
 def measured_reflectances(bands: int) -> np.ndarray:
@@ -62,7 +68,7 @@ def recolour(cube: np.ndarray, spectra: Spectra, random: Generator) -> np.ndarra
     if len(cube) > 3 and random.random() < 0.25:
         position = np.linspace(random.uniform(0, 0.2), random.uniform(0.6, 1), len(spectra.position))
         stretch = make_interp_spline(np.linspace(0, 1, len(cube)), np.eye(len(cube)), k=2)(position)
-        result = (stretch[:: random.choice((-1, 1))].astype(np.float32) @ pixels).clip(0)
+        result = product(stretch[:: random.choice((-1, 1))], pixels).clip(0)
         return (result * spectra.tint(random, 0.4)[:, None]).reshape(-1, *cube.shape[1:])
 
     # Each pixel gets a blend of the spectra of the few chosen pixels that it resembles. Dark ones count as grey.
@@ -70,10 +76,10 @@ def recolour(cube: np.ndarray, spectra: Spectra, random: Generator) -> np.ndarra
     hue = (pixels + 0.03) / (brightness + 0.03)
     odds = brightness.astype(np.float64) + 1e-3
     chosen = hue[:, random.choice(len(odds), random.integers(3, 9), p=odds / odds.sum())]
-    likeness = (2 * chosen.T @ hue - (chosen**2).sum(0)[:, None]) / len(cube)
+    likeness = (2 * product(chosen.T, hue) - (chosen**2).sum(0)[:, None]) / len(cube)
     shares = softmax(likeness / log_uniform(random, 0.1, 0.25) ** 2, axis=0)
     palette = np.stack([spectra.draw(random) for _ in shares], 1) ** random.uniform(1, 1.6)  # blending pales them
-    return (palette @ (shares * brightness)).reshape(-1, *cube.shape[1:])
+    return product(palette, shares * brightness).reshape(-1, *cube.shape[1:])
 
 
 def texture(shape: Sequence[int], random: Generator) -> np.ndarray:
@@ -138,4 +144,4 @@ def aperture(shape: Sequence[int], random: Generator) -> np.ndarray:
         edges = np.arange(count + 1) * pitch - np.arange(pixels)[:, None] - pitch - random.random()
         weights.append(np.diff(expit(edges / (0.55 * spread))))
     gain = random.uniform(0.85, 1.15) + random.normal(0, 0.02, shape)
-    return (random.uniform(0, 0.04) + gain * (weights[0] @ elements @ weights[1].T)).clip(0, 1).astype(np.float32)
+    return (random.uniform(0, 0.04) + gain * product(weights[0], elements, weights[1].T)).clip(0, 1).astype(np.float32)

@@ -27,7 +27,7 @@ class _Start(SpectralTV):
         return None
 
     @functools.cache  # noqa: B019 (equal settings share one entry)
-    def weights(self, bands: int) -> Tensor:  # type: ignore[override]
+    def weights(self, bands: int) -> Tensor:
         return super().weights(bands).to(self.device)
 
 
