@@ -295,7 +295,7 @@ def _network(
     if options:
         raise TypeError(f"expected no options of training-free methods for a network, got {', '.join(options)}")
     if weights is None:
-        starter = _starter(camera)
+        starter = _starter(camera) if method or _bands_share_a_pattern(camera) else None
         if method is not None and (starter is None or _method_of(starter) != method):
             raise ValueError(f"expected weights for {method}, got none, and none that fit this camera are built in")
         return starter and starter.to(device)
@@ -312,6 +312,12 @@ def _network(
     if isinstance(weights, nn.Module) and next(model.parameters()).device != device:
         model = copy.deepcopy(model)  # the caller's stays where it is
     return model.to(device)
+
+
+def _bands_share_a_pattern(camera: CASSI) -> bool:
+    """The starter weights know only such masks, and fall behind the solver on others."""
+    windows = camera.window_mask().detach().float()
+    return bool(windows.var(1, correction=0).mean() <= windows.var(correction=0) / 2)
 
 
 def _starter(camera: CASSI) -> nn.Module | None:

@@ -51,6 +51,13 @@ def test_it_beats_the_training_free_method_on_a_real_scene_and_mask(real_data):
     assert gain(camera(truth), camera, truth) > 1
 
 
+def test_it_is_not_the_default_where_each_band_has_its_own_pattern():
+    shared, independent = cf.random_mask((16, 16)), cf.random_mask((28, 16, 16))
+    calibrated = cf.shear(0.8 * shared + 0.2 * independent)
+    assert cf.Reconstructor(cf.CASSI(calibrated, sheared=True)).method == "ldm-dun"
+    assert cf.Reconstructor(cf.CASSI(independent, sheared=False)).method == "spectral-tv"
+
+
 def test_hot_pixels_do_not_spoil_the_default(scene):
     y, camera, truth = scene
     y[[10, 50], [80, 120]] = 20 * y.max()

@@ -31,7 +31,7 @@ def disturbed(model):
 
 @pytest.mark.parametrize(
     ("variant", "stages", "bands", "step", "size"),
-    [("sim3", 3, 5, 1, (13, 37)), ("simN", 4, 31, 2, (18, 9)), ("real3", 3, 3, 3, (33, 21))],
+    [("sim3", 3, 4, 1, (13, 37)), ("simN", 4, 31, 2, (18, 9)), ("real3", 3, 3, 3, (33, 21))],
 )
 def test_matches_the_reference_at_other_sizes(variant, stages, bands, step, size):
     reference = Reference(variant, stages, bands=bands, step=step)

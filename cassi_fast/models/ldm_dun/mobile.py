@@ -7,7 +7,7 @@ from cassi_fast.ops.network.mobile import mobile_hidden, mobile_output, squeeze_
 
 
 class Mobile(nn.Module):
-    def __init__(self, inputs: int, hidden: int, outputs: int, *, projects_skip: bool = False) -> None:
+    def __init__(self, inputs: int, hidden: int, outputs: int) -> None:
         super().__init__()
         squeezed = max(hidden // 4, 8)
         self.expand = kernel(inputs, hidden)
@@ -15,7 +15,7 @@ class Mobile(nn.Module):
         self.squeeze = kernel(hidden, squeezed)
         self.excite = kernel(squeezed, hidden)
         self.project = kernel(hidden, outputs)
-        self.skip = kernel(inputs, outputs) if projects_skip else None
+        self.skip = kernel(inputs, outputs) if inputs != outputs else None
 
     def gate(self, mean: Tensor) -> Tensor:
         return squeeze_gate(mean[..., None, None], self.squeeze, self.excite).flatten(1)

@@ -25,7 +25,7 @@ class MobileFeatures(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         unshuffled = UNSHUFFLE**2 * channels
-        self.first = Mobile(unshuffled, 4 * channels, FEATURES, projects_skip=True)
+        self.first = Mobile(unshuffled, 4 * channels, FEATURES)
         self.blocks = nn.ModuleList(Mobile(FEATURES, 4 * FEATURES, FEATURES) for _ in range(2))
         self.last = Mobile(FEATURES, 4 * FEATURES, FEATURES)
 

@@ -10,10 +10,11 @@ from ..fused.steps import convolve, gelu, hard_sigmoid, pixel_mean, unshuffle
 def mobile_hidden(
     x: Image, expand: Weight, depthwise: Weight, skip: Weight | None = None, *, unshuffle_by: int = 1
 ) -> tuple[Tensor, ...]:
-    """The hidden channels h and their mean; then the skip connection, if it has a weight."""
-    x = x if unshuffle_by == 1 else unshuffle(x, unshuffle_by)
-    hidden = gelu(convolve(gelu(convolve(x, expand)), depthwise))
-    return (hidden, pixel_mean(hidden)) if skip is None else (hidden, pixel_mean(hidden), convolve(x, skip))
+    """The hidden channels h and their mean; then the skip connection, unless that is ``x`` itself."""
+    given = x if unshuffle_by == 1 else unshuffle(x, unshuffle_by)
+    hidden = gelu(convolve(gelu(convolve(given, expand)), depthwise))
+    skipped = given if skip is None else convolve(given, skip)
+    return (hidden, pixel_mean(hidden)) if skipped is x else (hidden, pixel_mean(hidden), skipped)
 
 
 @fused
