@@ -94,16 +94,13 @@ double multiply_adds(int64_t rounds, int threads) {
   constexpr int kChains = 12;
 #pragma omp parallel num_threads(threads)
   {
-    volatile float opaque = 0.5f;
-    const Vec factor = splat(opaque);
-    Vec chains[kChains];
-    for (int i = 0; i < kChains; ++i) chains[i] = splat(opaque + i);
+    Vec factor = splat(0.5f), chains[kChains] = {};
+    asm volatile("" : "+m"(factor), "+m"(chains));  // hides the values, or the compiler would drop the loop
     for (int64_t round = 0; round < rounds; ++round) {
       CASSI_UNROLL
       for (Vec& chain : chains) chain = chain * factor + factor;
     }
-    CASSI_UNROLL
-    for (const Vec& chain : chains) opaque = sum(chain);
+    asm volatile("" : : "m"(chains));
   }
   return static_cast<double>(rounds) * threads * kChains * kLanes;
 }
