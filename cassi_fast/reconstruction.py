@@ -25,6 +25,7 @@ from cassi_fast.solvers.exposure import TYPICAL_BRIGHTNESS, brightness, divisor,
 Array = TypeVar("Array", Tensor, np.ndarray)
 Weights = str | os.PathLike[str] | nn.Module
 
+# By name, so that training-free methods do not import the models.
 NETWORKS = {"ldm-dun": "LDMDUN", "tep-net": "TEPNet"}
 METHODS = (*NETWORKS, *solvers.METHODS)
 PRECISIONS = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
@@ -322,8 +323,6 @@ def _bands_share_a_pattern(camera: CASSI) -> bool:
 
 def _starter(camera: CASSI) -> nn.Module | None:
     """The built-in model, if it is made for this camera."""
-    if not STARTER_WEIGHTS.exists():
-        return None
     model = cassi_fast.load(STARTER_WEIGHTS)
     try:
         model.config.check(camera)
