@@ -17,7 +17,7 @@ from torch.nn.functional import pad
 Array = Tensor | np.ndarray
 Variant = Literal["standard", "benchmark"]
 SSIM_WINDOW, SSIM_SIGMA, UIQI_WINDOW = 11, 1.5, 8
-STRIP_PIXELS = 3 * 2**17  # windowed scores work on pieces that stay in the cache
+STRIP_PIXELS = 3 * 2**17  # scores work on pieces that stay in the cache
 
 
 def rmse(estimate: Array, truth: Array, *, band_axis: int | None = None) -> Any:
@@ -86,15 +86,13 @@ def uiqi(estimate: Array, truth: Array, *, band_axis: int | None = None) -> Any:
 
 def ergas(estimate: Array, truth: Array, *, ratio: float = 1.0, band_axis: int | None = None) -> Any:
     """100 / ratio · √(mean over bands of MSE / mean²), leaving out bands whose truth is black."""
-    from torchmetrics.functional.image import error_relative_global_dimensionless_synthesis
+    _check_positive(ratio, "ratio")
 
     def score(x: Tensor, t: Tensor) -> Tensor:
-        lit = t.mean((1, 2)) != 0
-        if not lit.any():
-            return x.new_tensor(0 if torch.equal(x, t) else math.inf)
-        if not lit.all():
-            x, t = x[lit], t[lit]
-        return error_relative_global_dimensionless_synthesis(x[None], t[None], ratio=ratio)
+        errors, means = _band_errors(x, t), t.mean((1, 2)).double()
+        if not means.any():
+            return errors.new_tensor(math.inf if errors.any() else 0)
+        return 100 / ratio * (errors / means**2)[means != 0].mean().sqrt()
 
     return _per_scene(score, estimate, truth, band_axis)
 
@@ -104,18 +102,16 @@ def sam(estimate: Array, truth: Array, *, band_axis: int | None = None) -> Any:
 
     A black estimate of such a pixel counts as 90°.
     """
-    from torchmetrics.functional.image import spectral_angle_mapper
+
+    def products(x: Tensor, t: Tensor) -> Tensor:
+        x, t = x.double(), t.double()  # float32's arc cosine would put 0.02° between identical spectra
+        return torch.stack([(x * t).sum(0), (x * x).sum(0), (t * t).sum(0)])
 
     def score(x: Tensor, t: Tensor) -> Tensor:
-        total, count = x.new_zeros((), dtype=torch.float64), 0
-        for spectra, true_spectra in zip(*(cube.flatten(1).split(4096, dim=1) for cube in (x, t)), strict=True):
-            # float32's arc cosine would put 0.02° between identical spectra. Bands go last in memory for its norms.
-            ours, theirs = (part.T.double().contiguous().T[None, :, None] for part in (spectra, true_spectra))
-            angles = spectral_angle_mapper(ours, theirs, reduction="none").flatten()
-            lit = true_spectra.abs().amax(0) != 0
-            total += (angles.masked_fill_(spectra.abs().amax(0) == 0, math.pi / 2)[lit]).sum()
-            count += int(lit.sum())
-        return total.rad2deg() / max(count, 1)
+        pixels = max(1, _strip_pixels(x) // (4 * len(x)))
+        dot, ours, theirs = torch.cat([*map(products, x.flatten(1).split(pixels, 1), t.flatten(1).split(pixels, 1))], 1)
+        angles = (dot / (ours * theirs).sqrt()).masked_fill_(ours == 0, 0).clamp_(-1, 1).acos_()
+        return angles.masked_fill_(theirs == 0, 0).sum().rad2deg() / theirs.count_nonzero().clamp(min=1)
 
     return _per_scene(score, estimate, truth, band_axis)
 
@@ -134,9 +130,13 @@ def scores(
     }
 
 
+def _check_positive(value: float, name: str) -> None:
+    if not 0 < value < math.inf:
+        raise ValueError(f"expected a positive {name}, got {value}")
+
+
 def _check_options(peak: float, variant: str) -> None:
-    if not peak > 0:
-        raise ValueError(f"expected a positive peak, got {peak}")
+    _check_positive(peak, "peak")
     if variant not in get_args(Variant):
         raise ValueError(f"expected one of the variants {get_args(Variant)}, got {variant!r}")
 
@@ -160,8 +160,12 @@ def _as_tensor(array: np.ndarray) -> Tensor:
     return torch.from_numpy(np.require(array, np.float64 if array.itemsize == 8 else np.float32, ["C", "W"]))
 
 
+def _strip_pixels(cube: Tensor) -> int:
+    return STRIP_PIXELS if cube.is_cpu else 64 * STRIP_PIXELS
+
+
 def _band_errors(x: Tensor, t: Tensor) -> Tensor:
-    bands = max(1, STRIP_PIXELS // x[0].numel())
+    bands = max(1, _strip_pixels(x) // x[0].numel())
     pieces = zip(x.split(bands), t.split(bands), strict=True)
     return torch.cat([(a - b).square_().mean((1, 2)) for a, b in pieces]).double()
 
@@ -201,7 +205,7 @@ def _mean_over_windows(score: Callable[[Tensor, Tensor], Tensor], x: Tensor, t: 
 
 def _strips(cube: Tensor, window: int) -> Iterator[tuple[slice, slice]]:
     bands, height, width = cube.shape
-    pixels = STRIP_PIXELS if cube.is_cpu else 64 * STRIP_PIXELS
+    pixels = _strip_pixels(cube)
     group, rows = max(1, pixels // (height * width)), max(4 * window, pixels // width)
     for band in range(0, bands, group):
         for row in range(0, height - window + 1, rows):

@@ -2,30 +2,38 @@
 
 import atexit
 import gc
+import sys
 from collections.abc import Sequence
 
 import typer
 
-from . import commands, info, train
+from . import commands, info
 from .console import report_error
 
-app = typer.Typer(
-    help="Recover spectral cubes from the frames of a coded-aperture snapshot spectral imager (CASSI).",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-for command in (commands.demo, commands.reconstruct, commands.simulate, commands.evaluate, commands.convert):
-    app.command()(command)
-app.command()(train.train)
-app.command()(info.info)
+COMMANDS = (commands.demo, commands.reconstruct, commands.simulate, commands.evaluate, commands.convert, info.info)
+
+
+def _application(arguments: Sequence[str]) -> typer.Typer:
+    app = typer.Typer(
+        help="Recover spectral cubes from the frames of a coded-aperture snapshot spectral imager (CASSI).",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    for command in COMMANDS:
+        app.command()(command)
+    if not any(command.__name__ in arguments[:1] for command in COMMANDS):
+        from .train import train  # its many flags take time to build, which the other commands are spared
+
+        app.command()(train)
+    return app
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line; bad input ends it with one line and status 1."""
     atexit.register(gc.freeze)  # spares the exit from searching all of torch's and matplotlib's objects for cycles
     try:
-        app(arguments, prog_name="cassi-fast")
+        _application(sys.argv[1:] if arguments is None else arguments)(arguments, prog_name="cassi-fast")
     except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
         report_error(error)
         raise SystemExit(1) from error

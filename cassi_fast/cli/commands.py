@@ -24,7 +24,7 @@ def demo(
 
 
 def reconstruct(
-    measurements: Annotated[list[str], typer.Argument(metavar="MEASUREMENT...", help="Frames, or folders of them.")],
+    measurements: Annotated[list[str], typer.Argument(metavar="MEASUREMENT", help="Frames, or folders of them.")],
     mask: Annotated[str, o.MASK],
     out: o.Out,
     format: o.Format = "mat",

@@ -59,9 +59,7 @@ def crop_option(panel: str, what: str) -> Any:
     return parsed(panel, f"Keep these rows and columns of {what}, such as 128:384,128:384.", "ROWS,COLUMNS", crop)
 
 
-Cubes = Annotated[
-    list[str], typer.Argument(metavar="CUBE...", help="Cube files, folders of bands, or folders of these.")
-]
+Cubes = Annotated[list[str], typer.Argument(metavar="CUBE", help="Cube files, folders of bands, or folders of these.")]
 MASK = option(CAMERA, "The coded aperture: 2-D, per band, or sheared.", "FILE")
 Bands = Annotated[int | None, option(CAMERA, "The number of bands.", min=1, max=MOST_BANDS)]
 Step = Annotated[float | None, option(CAMERA, "Pixels between neighbouring bands; may be negative or fractional.")]

@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -272,25 +273,23 @@ def test_demo_replaces_only_its_own_picture(run, refused, folder):
     assert "--overwrite" in refused("demo --size 32 --out mine.png")
 
 
-def test_reconstruct_imports_nothing_slow(folder, frame):
+@pytest.mark.parametrize(
+    ("line", "slow"),
+    [
+        ("reconstruct y.npy --mask mask.npy --out cube.mat --weights model.safetensors --device cpu", set()),
+        ("evaluate truth.mat --truth truth.mat", {"matplotlib"}),
+        ("convert truth.mat --out truth.png", {"torch", "matplotlib"}),
+        ("evaluate --help", {"torch", "numpy"}),
+    ],
+)
+def test_commands_import_nothing_slow_that_they_do_not_need(monkeypatch, frame, line, slow):
     cf.save(cf.LDMDUN(stages=2, bands=6, prior="none"), "model.safetensors")
-    code = (
-        "import sys, cassi_fast as cf; folder = sys.argv[1];"
-        "cf.reconstruct_files(folder + '/y.npy', mask=folder + '/mask.npy', out=folder + '/cube.mat', device='cpu',"
-        "weights=folder + '/model.safetensors'); print(*sys.modules)"
-    )
-    root = Path(cf.__file__).parents[1]
-    said = subprocess.run([sys.executable, "-c", code, folder], cwd=root, capture_output=True, check=True)
-    assert (folder / "cube.png").exists()
-    assert not {b"torch._dynamo", b"colour", b"torchmetrics", b"matplotlib.pyplot"} & set(said.stdout.split())
-
-
-def test_help_does_not_import_torch():
-    code = "import sys, cassi_fast.cli as c; c.app(['evaluate', '--help'], standalone_mode=False); print(*sys.modules)"
-    said = subprocess.run(
-        [sys.executable, "-c", code], cwd=Path(cf.__file__).parents[1], capture_output=True, check=True
-    )
-    assert b"Usage" in said.stdout and not {b"torch", b"matplotlib"} & set(said.stdout.split())
+    monkeypatch.setenv("PYTHONPATH", str(Path(cf.__file__).parents[1]), prepend=os.pathsep)
+    code = "import atexit, sys, cassi_fast.cli; atexit.register(lambda: print(*sys.modules)); cassi_fast.cli.main()"
+    said = subprocess.run([sys.executable, "-c", code, *line.split()], capture_output=True, check=True, text=True)
+    modules = set(said.stdout.splitlines()[-1].split())
+    assert "typer" in modules
+    assert not modules & {*slow, "torch._dynamo", "colour", "torchmetrics", "matplotlib.pyplot", "cassi_fast.training"}
 
 
 @pytest.mark.parametrize(

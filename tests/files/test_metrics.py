@@ -6,6 +6,7 @@ import scipy.ndimage
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from skimage import metrics as skimage
+from torchmetrics.functional import image as torchmetrics
 
 from cassi_fast import metrics
 
@@ -32,6 +33,16 @@ def test_against_scikit_image(pair, peak, dtype, tolerance):
     )
     expected = [skimage.mean_squared_error(x, truth) ** 0.5, psnr, ssim]
     assert [ours["RMSE"], ours["PSNR"], ours["SSIM"]] == pytest.approx(expected, rel=tolerance)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.float32, 1e-5)])
+def test_against_torchmetrics(pair, dtype, tolerance):
+    x, truth = (torch.from_numpy(cube)[None] for cube in pair)
+    ergas = torchmetrics.error_relative_global_dimensionless_synthesis(x, truth, ratio=2)
+    sam = torchmetrics.spectral_angle_mapper(x, truth).rad2deg()
+    x, truth = x.to(dtype), truth.to(dtype)
+    assert metrics.ergas(x, truth, ratio=2).item() == pytest.approx(ergas.item(), rel=tolerance)
+    assert metrics.sam(x, truth).item() == pytest.approx(sam.item(), rel=tolerance)
 
 
 def test_uiqi_against_its_formula(pair):
