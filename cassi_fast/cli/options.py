@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,14 +12,14 @@ CAMERA, METHOD, RAW, CUBES, OUTPUT = "Camera", "Method", "Raw frames", "Cubes", 
 MOST_BANDS = 10_000
 
 
-def numbers(text: str) -> tuple[float, ...]:
+def numbers(text: str, **reading: Any) -> tuple[float, ...]:
     """``1,2.5,4``, ``FIRST:LAST:STEP``, ``benchmark``, or a file that holds such a list."""
     from cassi_fast.io import BENCHMARK_WAVELENGTHS, lists
 
     if text == "benchmark":
         return BENCHMARK_WAVELENGTHS
     if not re.fullmatch(r"[-+\d\s.,;:eE\[\]]+", text):
-        return lists.read_numbers(text)
+        return lists.read_numbers(text, **reading)
     if ":" not in text:
         return lists.parse_numbers(text)
     with contextlib.suppress(ValueError, ArithmeticError):
@@ -51,8 +52,8 @@ def parsed(panel: str, help: str, metavar: str, parse: Any) -> Any:
     return option(panel, help, metavar, callback=lambda text: None if text is None else parse(text), parser=str)
 
 
-def list_option(panel: str, help: str) -> Any:
-    return parsed(panel, f"{help} A,B,C…, FIRST:LAST:STEP or a file.", "LIST", numbers)
+def list_option(panel: str, help: str, **reading: Any) -> Any:
+    return parsed(panel, f"{help} A,B,C…, FIRST:LAST:STEP or a file.", "LIST", partial(numbers, **reading))
 
 
 def crop_option(panel: str, what: str) -> Any:
@@ -63,7 +64,7 @@ Cubes = Annotated[list[str], typer.Argument(metavar="CUBE", help="Cube files, fo
 MASK = option(CAMERA, "The coded aperture: 2-D, per band, or sheared.", "FILE")
 Bands = Annotated[int | None, option(CAMERA, "The number of bands.", min=1, max=MOST_BANDS)]
 Step = Annotated[float | None, option(CAMERA, "Pixels between neighbouring bands; may be negative or fractional.")]
-Offsets = Annotated[Any, list_option(CAMERA, "Each band's shift in pixels, instead of --step:")]
+Offsets = Annotated[Any, list_option(CAMERA, "Each band's shift in pixels, instead of --step:", names=["offsets"])]
 Axis = Annotated[Literal["width", "height"] | None, option(CAMERA, "The direction of the dispersion (default: width).")]
 MaskCrop = Annotated[Any, crop_option(CAMERA, "the mask")]
 Wavelengths = Annotated[Any, list_option(CUBES, "The bands' wavelengths in nm: benchmark,")]

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -26,7 +26,16 @@ def atomic_write(path: str | os.PathLike[str], *, overwrite: bool = True) -> Ite
             file.replace(path.with_name(file.name))
 
 
+def check_suffix(path: Path, suffixes: Sequence[str]) -> str:
+    if path.suffix.lower() not in suffixes:
+        raise ValueError(f"expected an output ending in one of {' '.join(suffixes)}, got {path}")
+    return path.suffix.lower()
+
+
 def check_free(path: Path, overwrite: bool) -> None:
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise OSError(f"expected to write {path}, but {folder} is not a folder that can be written to")
     if path.is_dir():
         raise IsADirectoryError(f"expected to write the file {path}, but that is a folder")
     if path.exists() and not overwrite:

@@ -1,5 +1,6 @@
 """A spectral cube with its wavelengths and scale."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,14 @@ UNIT_RANGE_LIMIT = 2.0
 FULL_SCALES = {"uint8": 255.0, "uint16": 65535.0}
 
 Crop = tuple[slice, slice]
+
+
+def in_nanometres(wavelengths: Sequence[float] | np.ndarray) -> tuple[float, ...]:
+    """Wavelengths that may be in micrometres, which their size gives away."""
+    values = np.asarray(wavelengths, float)
+    if values.ndim != 1 or not values.size or not (np.isfinite(values) & (values >= 0.1)).all():
+        raise ValueError(f"expected wavelengths in nm or µm, got {np.array2string(values, threshold=6)}")
+    return tuple(((values * 1e3).round(4) if values.max() < 20 and (values % 1).any() else values).tolist())
 
 
 def cropped(array: np.ndarray, crop: Crop | None) -> np.ndarray:
@@ -37,6 +46,9 @@ class Cube:
     full_scale: float | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "data", np.asarray(self.data))
+        if self.wavelengths is not None:
+            object.__setattr__(self, "wavelengths", tuple(map(float, self.wavelengths)))
         if self.data.ndim != 3:
             raise ValueError(f"expected a cube (L, H, W), got shape {self.data.shape}")
         if self.wavelengths is not None and len(self.wavelengths) != len(self.data):
@@ -48,10 +60,12 @@ class Cube:
         return self.full_scale in (None, FULL_SCALES.get(self.data.dtype.name))
 
     def scaled(self, peak: float | None = None) -> "Cube":
-        """The cube in float32, divided by ``peak`` or else by its full scale, if it has one."""
-        if peak is not None and not peak > 0:
+        """The cube in float32, divided by ``peak`` or else by its full scale; with neither, it may share the data."""
+        if peak is not None and not 0 < peak < math.inf:
             raise ValueError(f"expected a positive peak, got {peak}")
-        return Cube(np.divide(self.data, peak or self.full_scale or 1, dtype=np.float32), self.wavelengths)
+        divisor = peak or self.full_scale
+        data = np.divide(self.data, divisor, dtype=np.float32) if divisor else self.data.astype(np.float32, copy=False)
+        return Cube(data, self.wavelengths)
 
     def normalised(self, peak: float | None = None) -> "Cube":
         """``scaled``, for callers that rely on values in [0, 1]: a cube of unknown scale is refused."""
@@ -70,7 +84,7 @@ class Cube:
         """The cube interpolated linearly to other wavelengths, in float32 and in the same units."""
         if self.wavelengths is None:
             raise ValueError("expected a cube with known wavelengths to resample; give them with --wavelengths")
-        order = np.argsort(self.wavelengths)
+        wavelengths, order = in_nanometres(wavelengths), np.argsort(self.wavelengths)
         known = np.asarray(self.wavelengths)[order]
         if min(wavelengths) < known[0] - 1e-3 or max(wavelengths) > known[-1] + 1e-3:
             raise ValueError(
@@ -83,4 +97,4 @@ class Cube:
             np.multiply(self.data[order[below]], 1 - weight, out=band)
             if weight:
                 band += weight * self.data[order[below + 1]]
-        return Cube(data, tuple(map(float, wavelengths)), self.full_scale)
+        return Cube(data, wavelengths, self.full_scale)

@@ -1,6 +1,7 @@
 """ENVI: a text header beside a file of raw values."""
 
 import math
+import os
 import re
 import tempfile
 import warnings
@@ -10,21 +11,25 @@ import numpy as np
 
 from .stored import Contents, Stored
 
-DATA_SUFFIXES = ("", ".img", ".dat", ".raw", ".bsq", ".bil", ".bip", ".bin", ".cube")
+DATA_SUFFIXES = (".img", "", ".dat", ".raw", ".bsq", ".bil", ".bip", ".bin", ".cube")  # ours comes first
 WAVELENGTH_UNITS = re.compile(r"[^mc]m|nanomet.*|micro.*|unknown", re.IGNORECASE)  # their size tells nm from µm
 
 
 def envi_files(path: Path) -> tuple[Path, Path] | None:
     """The header and the data file, given either: NAME.hdr or NAME.img.hdr, beside NAME.img."""
-    if path.suffix.lower() == ".hdr":
-        names = [path.stem + suffix for suffix in DATA_SUFFIXES]
-    else:
-        names = [f"{path.name}.hdr", f"{path.stem}.hdr"]
-    siblings = {file.name.lower(): file for file in path.parent.iterdir() if file.is_file()}
-    other = next((siblings[name.lower()] for name in names if name.lower() in siblings), None)
-    if other is None:
-        return None
-    return (path, other) if path.suffix.lower() == ".hdr" else (other, path)
+    siblings = {name.lower(): name for name in os.listdir(path.parent)}  # noqa: PTH208 (a Path for each is slow)
+
+    def first_of(*names: str) -> Path | None:
+        files = (path.with_name(siblings[name.lower()]) for name in names if name.lower() in siblings)
+        return next(filter(Path.is_file, files), None)
+
+    if path.suffix.lower() != ".hdr":
+        header = first_of(f"{path.name}.hdr", f"{path.stem}.hdr")
+        return (header, path) if header else None
+    # NAME.dat is not NAME.hdr's if there is a NAME.dat.hdr.
+    free = [suffix for suffix in DATA_SUFFIXES if not (suffix and first_of(f"{path.stem}{suffix}.hdr"))]
+    data = first_of(*(path.stem + suffix for suffix in (*free, *DATA_SUFFIXES)))
+    return (path, data) if data else None
 
 
 def open_envi(path: Path) -> Contents:

@@ -1,14 +1,10 @@
 """The inputs that a folder holds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from . import images
-from .reading import OPENERS, Source, opened, split_source
-
-
-def _readable_files(folder: Path) -> list[Path]:
-    return [entry for entry in images.visible(folder) if entry.suffix.lower() in OPENERS and entry.is_file()]
+from .reading import CUBE_NAMES, FRAME_NAMES, OPENERS, Source, opened, short_name, split_source
 
 
 def find_frames(source: Source, but: Iterable[Source] = ()) -> list[Path]:
@@ -16,21 +12,20 @@ def find_frames(source: Source, but: Iterable[Source] = ()) -> list[Path]:
     path = Path(source)
     if not path.is_dir():
         return [path]
-    others = {split_source(other)[0].resolve() for other in but}
-    frames = [file for file in _readable_files(path) if file.resolve() not in others]
+    frames = list(filter(_is_readable, _entries(path, but, FRAME_NAMES)))
     if not frames:
         raise ValueError(f"{path}: expected frames in the folder, found none")
     return frames
 
 
-def find_cubes(source: Source) -> list[Path]:
-    """The cubes that a path stands for, in natural order: itself, or a folder's cube files and folders of bands."""
+def find_cubes(source: Source, but: Iterable[Source] = ()) -> list[Path]:
+    """The cubes that a path stands for: itself, or a folder's cube files and folders of bands ``but`` for some."""
     path = Path(source)
     if not path.is_dir():
         return [path]
-    files = _readable_files(path)
-    cubes = [file for file in files if file.suffix.lower() not in images.PICTURE_SUFFIXES and not _is_one_band(file)]
-    folders = [entry for entry in images.visible(path) if entry.is_dir() and images.band_files(entry)]
+    entries = _entries(path, but, CUBE_NAMES)
+    cubes = [entry for entry in entries if _is_readable(entry) and not _is_one_band(entry)]
+    folders = [entry for entry in entries if entry.is_dir() and images.band_files(entry)]
     if not cubes and len(folders) <= 1 and images.band_files(path):
         return [path]
     if not cubes + folders:
@@ -38,9 +33,25 @@ def find_cubes(source: Source) -> list[Path]:
     return sorted(cubes + folders, key=images.natural_order)
 
 
+def _entries(folder: Path, but: Iterable[Source], names: Sequence[str]) -> list[Path]:
+    """A file of ``but`` stays if it holds an input too, as one with both ``mask`` and ``meas`` does."""
+    others = {split_source(other)[0].resolve() for other in but}
+    return [entry for entry in images.visible(folder) if entry.resolve() not in others or _also_holds(entry, names)]
+
+
+def _also_holds(file: Path, names: Sequence[str]) -> bool:
+    with opened(file) as (contents, _):
+        arrays = [short_name(name) for name, stored in contents.items() if stored.rank >= 2]
+    return len(arrays) > 1 and not set(arrays).isdisjoint(names)
+
+
+def _is_readable(entry: Path) -> bool:
+    return entry.suffix.lower() in OPENERS and entry.is_file()
+
+
 def _is_one_band(file: Path) -> bool:
     if file.suffix.lower() not in images.TIFF_SUFFIXES:
-        return False
+        return file.suffix.lower() in images.PICTURE_SUFFIXES
     try:
         with opened(file) as (contents, _):
             return contents["image"].rank == 2

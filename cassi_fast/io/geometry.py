@@ -134,7 +134,9 @@ def _offsets(
         return offsets, asked.source
     if shown:
         return shown, "the sheared mask"
-    if known and known.bands and step is None and bands in (None, known.bands):
+    if known and known.bands and step is None:
+        if bands not in (None, known.bands):
+            raise ValueError(f"expected {known.bands} bands as in {known.source}, got {bands}")
         return band_offsets(known.bands, known.step, known.offsets), known.source
     if profile is not None:
         raise ValueError("the 3-D mask does not show its dispersion; set --step or --offsets (0 for a dual disperser)")

@@ -82,6 +82,7 @@ def open_tiff(path: Path) -> Contents:
     def fetch() -> np.ndarray:
         with _whole_tiff(path) as file:
             array = np.stack([series.asarray() for series in file.series]) if count > 1 else file.asarray()
+            array = _as_shown(array, file)
         return grey(array) if is_picture else array
 
     if "Q" in axes:  # an array saved as it was, whose pages need not be images
@@ -91,6 +92,19 @@ def open_tiff(path: Path) -> Contents:
     if wavelengths := _nanometres(labels):
         contents["wavelengths"] = Stored.of(wavelengths)
     return contents
+
+
+def _as_shown(array: np.ndarray, file: tifffile.TiffFile) -> np.ndarray:
+    """The greys that a viewer shows, where zero is white or there is a grey palette."""
+    page = file.series[0].keyframe
+    if file.is_shaped or file.is_imagej or page.bitspersample > 8:  # arrays and measurements, stored as they are
+        return array
+    if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE:
+        return (2**page.bitspersample - 1 - array).astype(array.dtype)
+    palette = page.colormap if page.photometric == tifffile.PHOTOMETRIC.PALETTE else None
+    if palette is not None and (palette == palette[0]).all():
+        return (palette[0] >> 8).astype(np.uint8).take(array)
+    return array
 
 
 def _nanometres(names: list[str]) -> list[float] | None:

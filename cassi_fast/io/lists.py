@@ -1,31 +1,43 @@
 """Lists of numbers, such as wavelengths and offsets."""
 
 import re
+from collections.abc import Sequence
+from itertools import dropwhile
 
 from .reading import OPENERS, WAVELENGTH_NAMES, Source, choose, opened, split_source
 
 
 def parse_numbers(text: str) -> tuple[float, ...]:
-    """One row or one column of numbers, perhaps under a heading. Tables and decimal commas are refused."""
-    lines = [line.replace('"', "").strip("[],; \t") for line in text.splitlines() if not line.startswith("# ")]
-    lines = "\n".join(lines).strip().splitlines()
-    if len(lines) > 1 and lines[0][0].isalpha() and lines[0].lower() not in ("nan", "inf"):
-        del lines[0]
-    cells = lines if len(lines) != 1 else re.split("," if "," in lines[0] else r"[;\s]+", lines[0])
+    """One row or one column of numbers, perhaps under a heading. Tables, gaps and decimal commas are refused."""
+    lines = enumerate(re.split(r"\r*\n|\r", text.rstrip('\r\n\t ,;"]')), 1)
+    cells = [(number, line.replace('"', "").strip("[],; \t")) for number, line in lines if not line.startswith("# ")]
+    cells = list(dropwhile(lambda cell: not cell[1], cells)) or [(1, "")]
+    if len(cells) > 1 and cells[0][1][0].isalpha() and cells[0][1].lower() not in ("nan", "inf"):
+        del cells[0]
+    if len(cells) == 1:
+        number, row = cells[0]
+        cells = [(number, cell) for cell in re.split("," if "," in row else r"[;\s]+", row)]
+    return tuple(_number(cell, number) for number, cell in cells)
+
+
+def _number(cell: str, line: int) -> float:
     try:
-        return tuple(map(float, cells or [""]))
-    except ValueError as error:
-        raise ValueError(f"expected one row or column of numbers with decimal points ({str(error)[:70]})") from None
+        return float(cell)
+    except ValueError:
+        found = repr(cell[:40]) if cell else "nothing"
+        raise ValueError(
+            f"expected one row or column of numbers with decimal points, got {found} in line {line}"
+        ) from None
 
 
-def read_numbers(source: Source) -> tuple[float, ...]:
-    """The numbers in a UTF-8 text file, or the vector in a file of arrays."""
+def read_numbers(source: Source, *, names: Sequence[str] = WAVELENGTH_NAMES) -> tuple[float, ...]:
+    """The numbers in a UTF-8 text file, or the vector in a file of arrays, preferring variables with these names."""
     path, _ = split_source(source)
     if path.suffix.lower() in OPENERS or not path.is_file():
         with opened(source) as (contents, variable):
-            name = choose(contents, variable, WAVELENGTH_NAMES, [1], "a list of numbers")
+            name = choose(contents, variable, names, [1], "a list of numbers")
             return tuple(contents[name].load().ravel().astype(float).tolist())
     try:
-        return parse_numbers(path.read_text(encoding="utf-8-sig"))
+        return parse_numbers(path.read_bytes().decode("utf-8-sig"))
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error

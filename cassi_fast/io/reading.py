@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from . import envi, images, variables
-from .cube import FULL_SCALES, UNIT_RANGE_LIMIT, Cube
+from .cube import FULL_SCALES, UNIT_RANGE_LIMIT, Cube, in_nanometres
 from .stored import Contents, Stored, contiguous, describe
 
 Source = str | os.PathLike[str]
@@ -34,8 +35,13 @@ def split_source(source: Source) -> tuple[Path, str | None]:
     """The path and the variable in ``FILE`` or ``FILE:VARIABLE``."""
     file, _, variable = os.fspath(source).rpartition(":")
     if file and not Path(source).exists() and Path(file).is_file():
-        return Path(file), variable
+        return Path(file), variable.lstrip("/")
     return Path(source), None
+
+
+def _opener(path: Path) -> Callable[[Path], Contents] | None:
+    """ENVI's data files have any suffix."""
+    return OPENERS.get(path.suffix.lower()) or (envi.open_envi if envi.envi_files(path) else None)
 
 
 def files_of(source: Source) -> list[Path]:
@@ -43,7 +49,7 @@ def files_of(source: Source) -> list[Path]:
     path, _ = split_source(source)
     if path.is_dir():
         return images.band_files(path)
-    is_envi = path.exists() and OPENERS.get(path.suffix.lower(), envi.open_envi) is envi.open_envi
+    is_envi = path.exists() and _opener(path) is envi.open_envi
     return list((is_envi and envi.envi_files(path)) or [path])
 
 
@@ -58,8 +64,8 @@ def opened(source: Source) -> Iterator[tuple[Contents, str | None]]:
             yield images.open_folder(path), variable
         elif path.stat().st_size == 0:
             raise ValueError("the file is empty")
-        elif path.suffix.lower() in OPENERS or envi.envi_files(path):
-            yield OPENERS.get(path.suffix.lower(), envi.open_envi)(path), variable
+        elif opener := _opener(path):
+            yield opener(path), variable
         else:
             raise ValueError(f"expected one of {' '.join(OPENERS)}, a folder of bands, or data beside an ENVI header")
     except PermissionError:
@@ -70,19 +76,22 @@ def opened(source: Source) -> Iterator[tuple[Contents, str | None]]:
         raise ValueError(f"{path}: the file is damaged, cut short or of another format ({error})") from error
 
 
-def _last_part(name: str) -> str:
-    return re.split(r"[./]", name)[-1].lower()
+def short_name(variable: str) -> str:
+    """A variable's name in lower case, without the structs or groups that hold it."""
+    return re.split(r"[./]", variable)[-1].lower()
 
 
 def choose(contents: Contents, variable: str | None, names: Sequence[str], ranks: Sequence[int], what: str) -> str:
     listing = ", ".join(f"{name} ({describe(stored.shape)})" for name, stored in contents.items()) or "no arrays"
     fitting = [name for name, stored in contents.items() if stored.rank in ranks]
+    if not fitting and 3 in ranks:  # a cube of one band, row or column
+        fitting = [name for name, stored in contents.items() if len(stored.shape) == 3]
     if variable is not None:
         if variable not in fitting:
             raise ValueError(f"expected {what} named {variable!r}, found {listing}")
         return variable
     for wanted in names:
-        named = [name for name in fitting if _last_part(name) == wanted]
+        named = [name for name in fitting if short_name(name) == wanted]
         if len(named) == 1:
             return named[0]
     if len(fitting) > 1:
@@ -103,32 +112,35 @@ def is_ours(contents: Contents) -> bool:
 
 def stored_wavelengths(contents: Contents) -> tuple[float, ...] | None:
     for name, stored in contents.items():
-        if _last_part(name) in WAVELENGTH_NAMES and stored.rank == 1:
-            values = stored.load().ravel().astype(float)
-            values = values * 1e3 if values.max() < 20 and (values % 1).any() else values  # micrometres
-            if values.min() >= 100:  # and not band numbers
-                return tuple(values.round(4).tolist())
+        # A single number under another of the names is more likely a count of bands or a solver's weight.
+        if (short_name(name) in WAVELENGTH_NAMES and stored.rank == 1) or (name == "wavelengths" and stored.rank == 0):
+            with suppress(ValueError):
+                values = in_nanometres(stored.load().ravel())
+                if min(values) >= 100:  # and not band numbers
+                    return tuple(round(value, 4) for value in values)
     return None
 
 
 def _bands_first(stored: Stored, band_axis: int | None, bands: int | None) -> np.ndarray:
-    shape = tuple(size for size in stored.shape if size > 1)
-    if band_axis is None:
-        band_axis = stored.band_axis % 3
-        height, width = np.delete(shape, band_axis)
-        if not stored.labelled and shape[band_axis] != bands:
-            if shape.count(bands or 0) == 1:
-                band_axis = shape.index(bands or 0)
-            elif shape[band_axis] >= min(height, width) and height != width:
-                raise ValueError(
-                    f"cannot tell which axis of {describe(shape)} holds the bands; set --band-axis to 0, 1 or 2"
-                )
-    elif not -3 <= band_axis < 3:
+    """The array as (L, H, W). The number of ``bands`` outranks ``band_axis``, which may be meant for another file."""
+    if band_axis is not None and not -3 <= band_axis < 3:
         raise ValueError(f"expected a band axis of 0, 1 or 2, got {band_axis}")
-    return contiguous(np.moveaxis(stored.load().squeeze(), band_axis, 0))
+    shape = stored.shape if len(stored.shape) == 3 else tuple(size for size in stored.shape if size > 1)
+    if band_axis is None and stored.labelled:
+        band_axis = stored.band_axis
+    elif bands and shape.count(bands) == 1:
+        band_axis = shape.index(bands)
+    elif band_axis is None:
+        band_axis = stored.band_axis
+        height, width = np.delete(shape, band_axis)
+        if shape[band_axis] != bands and shape[band_axis] >= min(height, width) and height != width:
+            raise ValueError(
+                f"cannot tell which axis of {describe(shape)} holds the bands; set --band-axis to 0, 1 or 2"
+            )
+    return contiguous(np.moveaxis(stored.load().reshape(shape), band_axis, 0))
 
 
-def check_finite(array: np.ndarray) -> None:
+def _check_finite(array: np.ndarray) -> None:
     if array.dtype.kind == "f" and not np.isfinite(array).all():
         raise ValueError(f"expected finite values, got {np.count_nonzero(~np.isfinite(array))} that are NaN or inf")
 
@@ -148,12 +160,12 @@ def read_cube(
     """
     with opened(source) as (contents, variable):
         name = choose(contents, variable, names, [3], "a cube")
-        known = stored_wavelengths(contents) if wavelengths is None else tuple(map(float, wavelengths))
-        band_axis = -1 if is_ours(contents) and band_axis is None else band_axis
-        data = _bands_first(contents[name], band_axis, len(known) if known else bands)
-        check_finite(data)
+        known = stored_wavelengths(contents) if wavelengths is None else in_nanometres(wavelengths)
+        stored = replace(contents[name], labelled=True) if is_ours(contents) else contents[name]
+        data = _bands_first(stored, band_axis, len(known) if known else bands)
+        _check_finite(data)
         may_be_12_bit = data.dtype == np.uint16 and data.max() < 2**12
-        full_scale = contents[name].full_scale or (None if may_be_12_bit else FULL_SCALES.get(data.dtype.name))
+        full_scale = stored.full_scale or (None if may_be_12_bit else FULL_SCALES.get(data.dtype.name))
         # The field's training set keeps 16-bit counts in floating point.
         if (name == "img_expand" or Path(source).resolve().parent.name == "cave_1024_28") and not full_scale:
             full_scale = FULL_SCALES["uint16"] if data.max() > UNIT_RANGE_LIMIT else None
@@ -165,8 +177,10 @@ def read_mask(source: Source, *, band_axis: int | None = None, bands: int | None
     with opened(source) as (contents, variable):
         stored = contents[choose(contents, variable, MASK_NAMES, [2, 3], "a mask")]
         mask = stored.load().squeeze() if stored.rank == 2 else _bands_first(stored, band_axis, bands)
+        if mask.ndim == 3 and len(mask) == 3 and (mask == mask[0]).all():  # a grey picture that was read as RGB
+            mask = mask[0]
         mask = np.ascontiguousarray(mask, np.float32)
-        check_finite(mask)
+        _check_finite(mask)
         if mask.max() <= 0:
             raise ValueError("expected a mask that lets light through, got one with no value above zero")
         return mask / mask.max() if mask.max() > 1 and (mask == mask.round()).all() else mask
@@ -178,5 +192,5 @@ def read_frame(source: Source, *, names: Sequence[str] = FRAME_NAMES, finite: bo
         stored = contents[choose(contents, variable, names, [2], "one 2-D frame")]
         frame = np.ascontiguousarray(stored.load().squeeze(), np.float32)
         if finite:
-            check_finite(frame)
+            _check_finite(frame)
         return frame

@@ -7,19 +7,13 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from .atomic import atomic_write, check_free
+from .atomic import atomic_write, check_free, check_suffix
 from .cube import Cube
 from .reading import FORMAT_VERSION, VERSION_NAME, Source, files_of
 from .stored import describe
 
 SUFFIXES = (".mat", ".npy", ".npz", ".tif", ".tiff", ".hdr")
 MATLAB_LIMIT = 2**31  # bytes in one variable
-
-
-def check_suffix(path: Path, suffixes: Sequence[str] = SUFFIXES) -> str:
-    if path.suffix.lower() not in suffixes:
-        raise ValueError(f"expected an output ending in one of {' '.join(suffixes)}, got {path}")
-    return path.suffix.lower()
 
 
 def check_outputs(outputs: Iterable[Path], inputs: Iterable[Source | None], overwrite: bool) -> None:
@@ -42,7 +36,13 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Source | None], over
 
 
 def write_cube(path: Source, cube: Cube, *, overwrite: bool = False) -> None:
-    """Write a cube in the format that the suffix names, with its wavelengths in all but ``.npy``."""
+    """Write a cube in the format that the suffix names, with its wavelengths in all but ``.npy``.
+
+    Files record no full scale, so a cube whose type does not show its own is divided by it first.
+    """
+    if not isinstance(cube, Cube):
+        raise TypeError(f"expected a Cube, as in Cube(array, wavelengths), got {type(cube).__name__}")
+    cube = cube if cube.type_shows_scale else cube.scaled()
     _write(Path(path), "img", cube.data, cube.wavelengths, {}, overwrite)
 
 
@@ -54,7 +54,9 @@ def write_frame(
     overwrite: bool = False,
 ) -> None:
     """Write a frame (H, W) in the format that the suffix names, with further ``variables`` in ``.mat`` and ``.npz``."""
-    _write(Path(path), "meas", frame, None, variables or {}, overwrite)
+    if np.ndim(frame) != 2:
+        raise ValueError(f"expected a frame (H, W), got shape {tuple(np.shape(frame))}")
+    _write(Path(path), "meas", np.asarray(frame), None, variables or {}, overwrite)
 
 
 def _write(
@@ -65,7 +67,7 @@ def _write(
     variables: Mapping[str, Any],
     overwrite: bool,
 ) -> None:
-    suffix = check_suffix(path)
+    suffix = check_suffix(path, SUFFIXES)
     if data.dtype.name in ("bool", "int8", "float16"):  # types that MATLAB or ENVI lack
         data = data.astype(np.float32)
     if suffix == ".mat" and data.nbytes >= MATLAB_LIMIT:

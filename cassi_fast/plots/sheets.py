@@ -4,13 +4,14 @@ import math
 import os
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cassi_fast.io.atomic import atomic_write
+from cassi_fast.io.atomic import atomic_write, check_suffix
 
 from .points import Point, check_points, distinct_points
 from .rendering import as_array, encode, highlight, is_true_colour, linear_srgb, responses, shown_wavelengths, shrunk
@@ -67,6 +68,7 @@ def sheet(
 
 def save(figure: Figure, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
     """Write a figure as a PNG file."""
+    check_suffix(Path(path), [".png"])
     metadata = {"Title": figure.get_label()}
     with atomic_write(path, overwrite=overwrite) as temporary, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # from a file's name in the title
@@ -129,7 +131,7 @@ def _spectra(
     axes.tick_params(labelsize=8)
     axes.locator_params(nbins=5)
     axes.set_ylim(top=1.25 * axes.get_ylim()[1])  # room for the legend
-    if points:
+    if len(points):
         axes.legend(loc="upper left", ncols=math.ceil(len(points) / 2), fontsize=7.5, frameon=False, handlelength=1)
 
 

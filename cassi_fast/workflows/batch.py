@@ -2,6 +2,8 @@
 
 import logging
 import os
+import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,8 +11,9 @@ from typing import Any, TypeVar
 from rich import get_console
 from rich.progress import track
 
+from cassi_fast.io.atomic import check_suffix
 from cassi_fast.io.reading import Source, split_source
-from cassi_fast.io.writing import SUFFIXES, check_suffix
+from cassi_fast.io.writing import SUFFIXES
 
 Sources = Source | Iterable[Source]
 Result = TypeVar("Result")
@@ -46,12 +49,31 @@ def name_of(source: Source) -> str:
     return name if variable is None else f"{name}_{variable.replace('/', '_')}"
 
 
+def partners(sources: Sequence[Path], given: Source, find: Callable[[Source], list[Path]], what: str) -> list[Path]:
+    """For each source its namesake among what ``find`` gives, unless ``given`` is itself the one partner of all."""
+    candidates = find(given)
+    if candidates == [Path(given)]:
+        return candidates * len(sources)
+    by_name = defaultdict(list)
+    for candidate in candidates:
+        by_name[name_of(candidate).lower()].append(candidate)
+    found = []
+    for name in map(name_of, sources):
+        if len(matches := by_name[name.lower()]) != 1:
+            raise ValueError(f"expected one {what} named {name} in {given}, got {len(matches)}")
+        found += matches
+    return found
+
+
 def output_paths(sources: Sequence[Path], out: Source, format: str, suffixes: Sequence[str] = SUFFIXES) -> list[Path]:
     """``out`` itself if it names a file, or else a file of this ``format`` in that folder for each source."""
     path = Path(out)
-    if path.suffix and not path.is_dir() and not os.fspath(out).endswith(("/", os.sep)):
+    has_file_suffix = re.fullmatch(r"\.[a-z][a-z\d]*", path.suffix.lower())  # "run_0.5" is a folder
+    if has_file_suffix and not path.is_dir() and not os.fspath(out).endswith(("/", os.sep)):
         if len(sources) > 1:
-            raise ValueError(f"expected a folder as the output of {len(sources)} inputs, got {out}; see --format")
+            raise ValueError(
+                f"expected a folder, such as {path.with_suffix('')}/, for {len(sources)} inputs, got {out}"
+            )
         outputs = [path]
     else:
         outputs = [path / f"{name_of(source)}.{'hdr' if format == 'envi' else format}" for source in sources]

@@ -9,9 +9,8 @@ from PIL import Image
 
 from cassi_fast import metrics, plots
 from cassi_fast.io import BENCHMARK_WAVELENGTHS
-from cassi_fast.io.atomic import check_free
+from cassi_fast.io.atomic import check_free, check_suffix
 from cassi_fast.io.reading import Source
-from cassi_fast.io.writing import check_suffix
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.physics.masks import random_mask
 

@@ -1,9 +1,7 @@
 """``cassi-fast evaluate``."""
 
-import contextlib
 import functools
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,22 +10,22 @@ import torch
 
 from cassi_fast import metrics, plots
 from cassi_fast.io import Cube, atomic_write, find_cubes, find_frames, read_cube
+from cassi_fast.io.atomic import check_suffix
 from cassi_fast.io.cube import Crop
 from cassi_fast.io.geometry import Geometry
 from cassi_fast.io.reading import ESTIMATE_NAMES, Source
-from cassi_fast.io.stored import describe
-from cassi_fast.io.writing import check_outputs, check_suffix
+from cassi_fast.io.writing import check_outputs
 from cassi_fast.physics.dispersion import Axis
 from cassi_fast.plots.points import Point
 from cassi_fast.reconstruction import PRECISIONS, Reconstructor, Weights
 
-from .batch import BatchError, Sources, for_each, listed, log, name_of
+from .batch import BatchError, Sources, for_each, listed, log, name_of, partners
+from .blind_scores import blind_judges
 from .captures import Captures
+from .comparing import comparable, residual
 from .methods import Method
 from .score_table import Scores
 from .simulating import SceneCameras
-
-SCALE_MISMATCH = 3.0  # no method misjudges a scene's brightness by this factor
 
 
 @dataclass
@@ -88,17 +86,17 @@ def evaluate(
         raise ValueError("expected --truth, --measurement with --mask, --iqa, or scenes to measure through a --mask")
     variant = variant or ("benchmark" if protocol else "standard")
 
-    sources = listed(given, find_cubes)
+    sources = listed(given, lambda source: find_cubes(source, but=[file for file in (mask, measurement) if file]))
     names = _unique_names(sources)
-    truths = _partners(sources, find_cubes(truth), "truth") if truth else []
-    frames = _partners(sources, find_frames(measurement), "measurement") if measurement else []
+    truths = partners(sources, truth, find_cubes, "truth") if truth else []
+    frames = partners(sources, measurement, find_frames, "measurement") if measurement else []
     solve = Method(weights, stages, method=method, device=device, precision=precision)
     sheets = [Path(pictures, f"{name}.png") for name in names] if pictures else []
     if out is not None:
         check_suffix(Path(out), (".csv", ".json"))
     inputs = [*sources, *truths, *frames, mask, dark, bad_pixels, solve.weights_file]
     check_outputs(sheets + ([Path(out)] if out else []), inputs, overwrite)
-    judges = _blind_judges(device) if iqa else {}
+    judges = blind_judges(device) if iqa else {}
     cameras = SceneCameras(mask, mask_crop, Geometry(None, step, offsets, axis), solve.geometry) if mask else None
 
     def read_truth(source: Path, bands: int | None = None) -> Cube:
@@ -125,10 +123,13 @@ def evaluate(
     def stored(index: int) -> _Case:
         own_wavelengths = resample if truths else wavelengths
         cube = read_cube(sources[index], wavelengths=own_wavelengths, band_axis=band_axis, names=ESTIMATE_NAMES)
-        case = _compared(cube, read_truth(truths[index], len(cube.data)), peak) if truths else _Case(cube.scaled())
+        if truths:
+            case = _Case(*comparable(cube, read_truth(truths[index], len(cube.data)), peak))
+        else:
+            case = _Case(cube.scaled())
         if frames:
             case.frame, valid, camera = captures(len(cube.data), cube.wavelengths).read(frames[index])
-            case.residual = _residual(camera(torch.from_numpy(cube.scaled().data)).numpy(), case.frame, valid)
+            case.residual = residual(camera(torch.from_numpy(cube.scaled().data)).numpy(), case.frame, valid)
         return case
 
     def work(index: int) -> tuple[str, dict[str, float]]:
@@ -170,54 +171,6 @@ def _unique_names(sources: Sequence[Path]) -> list[str]:
     return names
 
 
-def _partners(sources: Sequence[Path], candidates: Sequence[Path], what: str) -> list[Path]:
-    """For each source the candidate of the same name, or the only one."""
-    if len(candidates) == 1:
-        return list(candidates) * len(sources)
-    partners = []
-    for source in sources:
-        matches = [path for path in candidates if name_of(path).lower() == name_of(source).lower()]
-        if len(matches) != 1:
-            raise ValueError(
-                f"expected one {what} named {name_of(source)} in {candidates[0].parent}, got {len(matches)}"
-            )
-        partners += matches
-    return partners
-
-
-def _compared(estimate: Cube, truth: Cube, peak: float | None) -> _Case:
-    """Both cubes on the estimate's wavelengths and in the same units."""
-    if estimate.wavelengths and truth.wavelengths:
-        same_count = len(estimate.wavelengths) == len(truth.wavelengths)
-        if not (same_count and np.allclose(estimate.wavelengths, truth.wavelengths, rtol=0, atol=1)):
-            truth = truth.resampled(estimate.wavelengths)
-            log.info("resampled the truth to the reconstruction's %d wavelengths", len(estimate.data))
-    if estimate.data.shape != truth.data.shape:
-        raise ValueError(
-            f"expected a truth of {describe(estimate.data.shape)} (bands first), got {describe(truth.data.shape)}; "
-            "see --crop and --resample"
-        )
-    reference = truth.normalised(peak).data
-    # Against integer truth, a floating-point estimate may be in the same counts or already in [0, 1].
-    theirs, counts = np.abs(reference).mean(), truth.full_scale or 1
-    in_counts = estimate.full_scale is None and np.abs(estimate.data).mean() > theirs * counts**0.5
-    scaled = estimate.scaled(peak or (counts if in_counts else None)).data
-    ours = np.abs(scaled).mean()
-    if peak is None and ours and theirs and not 1 / SCALE_MISMATCH < ours / theirs < SCALE_MISMATCH:
-        raise ValueError(
-            f"the reconstruction is {ours / theirs:.3g} times as bright as the truth, so their units seem to differ; "
-            "set --peak to score them as they are"
-        )
-    return _Case(Cube(scaled, estimate.wavelengths or truth.wavelengths), reference)
-
-
-def _residual(explained: np.ndarray, frame: np.ndarray, valid: np.ndarray | None) -> float:
-    """‖Φx − y‖ / ‖y‖ over the valid pixels."""
-    error = np.linalg.norm(((explained - frame) * (1 if valid is None else valid)).astype(float))
-    size = np.linalg.norm(frame.astype(float))
-    return float(error / size) if size else float("inf") if error else 0.0
-
-
 @torch.no_grad()
 def _as_published(reconstructor: Reconstructor, frame: torch.Tensor, precision: str | None) -> torch.Tensor:
     """The network's own output: the benchmark's protocol does not adjust the exposure of dark scenes."""
@@ -228,26 +181,3 @@ def _as_published(reconstructor: Reconstructor, frame: torch.Tensor, precision: 
     half = precision not in (None, "float32")
     with torch.autocast(device.type, PRECISIONS[precision] if precision and half else None, enabled=half):
         return model(frame[None].to(device), camera)[0].float().cpu()
-
-
-def _blind_judges(device: str | None) -> dict[str, Callable[[Cube], float]]:
-    try:
-        import pyiqa
-    except ImportError as error:
-        raise ImportError(f"--iqa needs pyiqa ({error}); install the extra with `pip install '.[iqa]'`") from error
-
-    def judge(name: str) -> Callable[[Cube], float]:
-        try:
-            with contextlib.redirect_stdout(sys.stderr):  # its progress would end up in the CSV
-                model = pyiqa.create_metric(name.lower(), device=device)
-        except OSError as error:
-            raise OSError(f"pyiqa could not fetch the weights of {name} ({error})") from error
-
-        def score(cube: Cube) -> float:
-            if not plots.is_true_colour(cube.wavelengths):
-                raise ValueError("--iqa scores the sRGB rendering, which needs visible --wavelengths")
-            return float(model(torch.from_numpy(plots.srgb(cube.data, cube.wavelengths)).permute(2, 0, 1)[None] / 255))
-
-        return score
-
-    return {name: judge(name) for name in ("NIQE", "MUSIQ")}

@@ -7,7 +7,7 @@ from typing import Any
 
 from cassi_fast import plots
 from cassi_fast.io import Cube, find_frames, write_cube
-from cassi_fast.io.cube import Crop
+from cassi_fast.io.cube import Crop, in_nanometres
 from cassi_fast.io.geometry import Geometry
 from cassi_fast.io.reading import Source, split_source
 from cassi_fast.io.writing import check_outputs
@@ -58,7 +58,7 @@ def reconstruct_files(
     check_outputs(outputs + pictures, [*sources, *calibration, solve.weights_file], overwrite)
     captures = Captures(
         mask,
-        Geometry(bands, step, offsets, axis, wavelengths),
+        Geometry(bands, step, offsets, axis, None if wavelengths is None else in_nanometres(wavelengths)),
         solve.geometry,
         dark=dark,
         bad_pixels=bad_pixels,
@@ -69,7 +69,7 @@ def reconstruct_files(
 
     def work(index: int) -> Path:
         frame, valid, camera = captures.read(sources[index])
-        check_points(points or [], camera.scene_shape)
+        check_points([] if points is None else points, camera.scene_shape)
         reconstructor = solve(camera)
         start = time.perf_counter()
         cube = Cube(reconstructor(frame, valid=valid), camera.wavelengths)

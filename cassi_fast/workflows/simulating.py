@@ -61,16 +61,15 @@ def simulate(
 
     8- and 16-bit cubes are first divided by their full scale. The noise options are those of ``add_noise``.
     """
-    sources = listed(cubes, find_cubes)
+    sources = listed(cubes, lambda source: find_cubes(source, but=[mask]))
     outputs = output_paths(sources, out, format)
     check_outputs(outputs, [*sources, mask], overwrite)
     cameras = SceneCameras(mask, mask_crop, Geometry(step=step, offsets=offsets, axis=axis))
 
     def work(index: int) -> Path:
         source, output = sources[index], outputs[index]
-        cube = scaled(
-            source, read_cube(source, wavelengths=wavelengths, band_axis=band_axis).cropped(crop), peak, resample
-        )
+        cube = read_cube(source, wavelengths=wavelengths, band_axis=band_axis).cropped(crop)
+        cube = scaled(source, cube, peak, resample)
         camera = cameras(cube)
         generator = torch.Generator().manual_seed(seed + index)
         frame = camera(torch.from_numpy(cube.data))

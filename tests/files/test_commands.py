@@ -164,6 +164,7 @@ def test_inputs_are_never_replaced_and_other_files_only_on_request(run, refused,
         ("y.npy --mask mask.npy --step 2 --dark mask.npy", "dark frame"),
         ("y.npy --mask mask.npy --step 2 --bad-pixels y.npy", "non-zero at the bad pixels"),
         ("y.npy --mask mask.npy --step 2 --wavelengths 400:700:0", "FIRST:LAST:STEP"),
+        ("y.npy --mask mask.npy --wavelengths 0,450,500", "in nm or µm"),
         ("y.npy --mask mask.npy --step nan", "step"),
         ("y.npy --mask mask.npy --step inf", "step"),
         ("y.npy --mask mask.npy --weights code.pth", "code.pth"),
@@ -215,6 +216,58 @@ def test_scores_do_not_depend_on_the_truths_units(refused, scene):
     np.save("12-bit truth.npy", counts // 16)
     assert "--peak" in refused("evaluate 12-bit.npy --truth", "12-bit truth.npy")
     assert cf.evaluate("counts.npy", truth="truth.npy", peak=65535).mean["RMSE"] == pytest.approx(655.35, rel=1e-4)
+
+
+def test_one_peak_serves_simulate_and_evaluate(run, scene, mask):
+    counts = (scene * 16383).astype("u2").transpose(1, 2, 0)
+    np.save("truth.npy", counts)
+    run("simulate truth.npy --peak 16383 --mask mask.npy --out y.mat")
+    run(f"reconstruct y.mat --mask mask.npy --out cube.mat {QUICK}")
+    errors = ((scipy.io.loadmat("cube.mat")["img"] - counts / 16383) ** 2).mean((0, 1))
+    scores = cf.evaluate("cube.mat", truth="truth.npy", peak=16383).mean
+    assert scores["PSNR"] == pytest.approx(np.mean(-10 * np.log10(errors)))
+    np.save("dim.npy", counts / 10)
+    expected = 0.9 * np.sqrt((counts**2.0).mean())
+    assert cf.evaluate("dim.npy", truth="truth.npy", peak=16383).mean["RMSE"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_an_estimate_with_its_bands_first_meets_a_truth_with_them_last(refused, scene):
+    np.save("first.npy", scene[None] + 0.01)
+    np.save("truth.npy", scene.transpose(1, 2, 0))
+    assert "--band-axis" in refused("evaluate first.npy --truth truth.npy")
+    assert cf.evaluate("first.npy", truth="truth.npy", band_axis=0).mean["PSNR"] == pytest.approx(40, abs=1e-3)
+
+
+def test_a_folders_only_truth_is_not_taken_for_other_scenes(refused, folder, scene):
+    for name in ("ours/a.mat", "ours/b.mat", "truths/a.mat"):
+        cf.io.write_cube(name, cf.io.Cube(scene))
+    assert "one truth named b in truths" in refused("evaluate ours --truth truths")
+    assert list(cf.evaluate("ours", truth="truths/a.mat").scenes) == ["a", "b"]
+
+
+def test_a_mask_among_the_inputs_is_passed_over_unless_its_file_holds_one(run, folder, scene, mask, frame):
+    cf.io.write_cube("scenes/a.mat", cf.io.Cube(scene))
+    np.save("scenes/mask.npy", np.dstack([mask] * 6))
+    assert list(cf.evaluate("scenes", mask="scenes/mask.npy", method="gap-tv").scenes) == ["a"]
+    assert cf.simulate("scenes", mask="scenes/mask.npy", out="shots_0.5") == [Path("shots_0.5/a.mat")]
+    scipy.io.savemat("shots_0.5/b.mat", {"meas": frame, "mask": mask})
+    scipy.io.savemat("shots_0.5/dark.mat", {"meas": 0 * frame})
+    run(f"reconstruct shots_0.5 --mask shots_0.5/b.mat --dark shots_0.5/dark.mat --out cubes {QUICK}")
+    assert sorted(file.name for file in (folder / "cubes").iterdir()) == ["a.mat", "b.mat"]
+
+
+def test_lists_come_from_their_own_variables_and_in_nanometres(run, refused, scene, mask, frame):
+    scipy.io.savemat("rig.mat", {"offsets": np.arange(6), "wavelengths": np.divide(WAVELENGTHS, 1000)})
+    run("simulate truth.mat --mask mask.npy --offsets rig.mat --out y.mat")
+    np.testing.assert_allclose(read_frame("y.mat"), band_sum(scene, mask, 1), rtol=1e-5)
+    run(f"reconstruct y.npy --mask mask.npy --wavelengths rig.mat --out cube.tif {QUICK}")
+    assert read_cube("cube.tif").wavelengths == WAVELENGTHS
+    assert "6 bands as in the measurement file" in refused("reconstruct y.mat --mask mask.npy --bands 2 --out a.mat")
+
+
+def test_an_output_that_cannot_be_written_is_refused_before_the_work(run, frame):
+    said = run(f"reconstruct y.npy --mask mask.npy --out y.npy/cube.mat {QUICK}", status=1)
+    assert "y.npy is not a folder" in said.err and not said.out
 
 
 def test_tables_pair_scenes_by_name_and_keep_names_as_text(run, folder, scene):

@@ -54,6 +54,11 @@ def test_false_colour_says_so(rng, wavelengths):
     assert "false colour" in texts(plots.sheet(rng.random((3, 8, 8)), wavelengths))
 
 
+def test_a_png_is_not_saved_under_another_suffix():
+    with pytest.raises(ValueError, match=r"\.png"):
+        plots.save(plots.sheet(np.ones((3, 8, 8))), "sheet.pdf")
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("cube", [np.zeros((1, 1, 1)), -np.ones((2, 3, 900))])
 def test_odd_cubes_and_titles_are_drawn(cube):

@@ -11,7 +11,16 @@ import scipy.sparse
 import tifffile
 from PIL import Image
 
-from cassi_fast.io import BENCHMARK_WAVELENGTHS, Cube, find_cubes, read_cube, read_frame, read_mask, read_numbers
+from cassi_fast.io import (
+    BENCHMARK_WAVELENGTHS,
+    Cube,
+    find_cubes,
+    read_cube,
+    read_frame,
+    read_mask,
+    read_numbers,
+    write_cube,
+)
 from tests.files import savers
 
 
@@ -58,10 +67,26 @@ def test_binary_masks_agree_however_they_were_saved(folder, rng):
     tifffile.imwrite("bits.tif", mask)
     for name in ("bits.png", "bits.bmp", "pillow.tif"):
         Image.fromarray(mask).save(name)
+    Image.fromarray(mask).save("fax.tif", compression="group4", tiffinfo={262: 0})  # zero is white
+    indexed = Image.fromarray((~mask).astype("u1"))
+    indexed.putpalette([255, 255, 255, 0, 0, 0])
+    for name in ("indexed.tif", "indexed.png", "indexed.bmp"):
+        indexed.save(name)
+    savers.matlab(folder / "rgb.mat", np.dstack([mask * np.uint8(255)] * 3))
     for mode in ("P", "LA", "RGBA"):
         Image.fromarray(mask).convert("L").convert(mode).save(f"{mode}.png")
     for file in folder.iterdir():
         np.testing.assert_array_equal(read_mask(file), mask.astype("f4"), strict=True, err_msg=file.name)
+
+
+def test_tiffs_whose_zero_is_white_read_as_viewers_show_them(rng):
+    masks = rng.random((4, 9, 11)) < 0.5
+    for mode in ("1", "L"):
+        first, *rest = (Image.fromarray(mask).convert(mode) for mask in masks)
+        first.save("one.tif", tiffinfo={262: 0})
+        first.save("stack.tif", tiffinfo={262: 0}, save_all=True, append_images=rest)
+        np.testing.assert_array_equal(read_mask("one.tif"), masks[0])
+        np.testing.assert_array_equal(read_mask("stack.tif"), masks)
 
 
 def test_a_grey_mask_keeps_its_transmittance(rng):
@@ -93,6 +118,8 @@ def test_unknown_names_are_listed_with_the_way_to_choose(rng):
     with pytest.raises(ValueError, match=r"a \(4 × 5\), b \(6 × 7\).*FILE:a"):
         read_frame("two.npz")
     assert read_frame("two.npz:b").shape == (6, 7)
+    savers.hdf5("groups.h5", np.ones((6, 7)))
+    assert read_frame("groups.h5:/entry/values").shape == (6, 7)
     with pytest.raises(ValueError, match=r"named 'c', found a"):
         read_frame("two.npz:c")
 
@@ -171,6 +198,16 @@ def test_envi_gives_wavelengths_and_scale_through_either_file(folder, encoding):
         assert (read_cube(name).normalised().data == 0.5).all()
 
 
+def test_an_envi_header_finds_its_own_data_among_namesakes(folder):
+    ones = np.ones((2, 2, 3), "f4")
+    savers.envi(folder / "scene.hdr", ones)
+    savers.envi(folder / "scene.dat.hdr", 2 * ones, suffix="")
+    assert [read_cube(name).data.max() for name in ("scene.hdr", "scene.dat.hdr")] == [1, 2]
+    savers.envi(folder / "old.hdr", ones, suffix="")
+    write_cube("old.hdr", Cube(np.full((3, 2, 2), 3, "f4")), overwrite=True)
+    assert (read_cube("old.hdr").data == 3).all()
+
+
 def test_headers_that_promise_too_much_are_refused(folder):
     shape = (200_000, 200_000, 28)
     with h5py.File("huge.h5", "w") as file:
@@ -222,7 +259,14 @@ def test_resampling_agrees_with_scipy(counts, order):
 
 @pytest.mark.parametrize(
     "text",
-    ["450\n460.5\n470\n", "\ufeff450,460.5,470", "nm\r\n450\r\n460.5\r\n470\r\n\r\n", "# rig 2\n450 4.605e2 470"],
+    [
+        "450\n460.5\n470\n",
+        "\ufeff450,460.5,470",
+        "nm\r\n450\r\n460.5\r\n470\r\n\r\n",
+        "# rig 2\n450 4.605e2 470",
+        "450\r\r\n460.5\r\r\n470\r\r\n",
+        "[\n450,\n460.5,\n470\n]\n",
+    ],
 )
 def test_lists_of_numbers_from_text(folder, text):
     (folder / "list.csv").write_text(text, encoding="utf-8", newline="")
@@ -230,9 +274,18 @@ def test_lists_of_numbers_from_text(folder, text):
 
 
 @pytest.mark.parametrize(
-    "text", ["450,5\n460,5\n", "nm\nn/a\n460\n", "450\n\n470", "450,5;460,5", "450,5 460,5", "1\t450\n2\t460\n", ""]
+    ("text", "fault"),
+    [
+        ("450,5\n460,5\n", "'450,5' in line 1"),
+        ("nm\nn/a\n460\n", "'n/a' in line 2"),
+        ("450\n\n470", "nothing in line 2"),
+        ("450,5;460,5", "'5;460' in line 1"),
+        ("450,5 460,5", "'5 460' in line 1"),
+        ("# band, nm\n1 450\n2 460\n", "'1 450' in line 2"),
+        ("", "nothing in line 1"),
+    ],
 )
-def test_decimal_commas_and_tables_are_refused(folder, text):
+def test_decimal_commas_gaps_and_tables_are_refused(folder, text, fault):
     (folder / "list.csv").write_text(text)
-    with pytest.raises(ValueError, match="one row or column"):
+    with pytest.raises(ValueError, match=f"one row or column.*{fault}"):
         read_numbers("list.csv")

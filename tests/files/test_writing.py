@@ -3,6 +3,7 @@ import pytest
 import scipy.io
 import spectral
 import tifffile
+import torch
 
 from cassi_fast.io import Cube, atomic_write, read_cube, read_frame, write_cube, write_frame
 
@@ -27,6 +28,29 @@ def test_a_cube_with_more_bands_than_rows_reads_back(rng, name):
     data = rng.random((9, 5, 7))
     write_cube(name, Cube(data))
     np.testing.assert_array_equal(read_cube(name).data, data)
+
+
+@pytest.mark.parametrize("shape", [(1, 5, 7), (3, 1, 7), (3, 1, 1)])
+@pytest.mark.parametrize("name", ["a.mat", "a.npz", "a.hdr"])
+def test_one_band_row_or_pixel_reads_back(rng, name, shape):
+    data = rng.random(shape)
+    write_cube(name, Cube(data))
+    np.testing.assert_array_equal(read_cube(name).data, data, strict=True)
+
+
+def test_tensors_and_arrays_of_wavelengths_are_written():
+    write_cube("a.mat", Cube(torch.ones(3, 5, 7), np.array(WAVELENGTHS)))
+    write_frame("b.mat", torch.ones(5, 7))
+    assert read_cube("a.mat").wavelengths == WAVELENGTHS and read_frame("b.mat").sum() == 35
+    with pytest.raises(TypeError, match="Cube"):
+        write_cube("c.mat", np.ones((3, 5, 7)))
+    with pytest.raises(ValueError, match="a frame"):
+        write_frame("c.mat", np.ones((3, 5, 7)))
+
+
+def test_a_full_scale_that_the_type_does_not_show_is_not_lost():
+    write_cube("a.mat", Cube(np.full((3, 5, 7), 5000, "u2"), full_scale=10000))
+    assert (read_cube("a.mat").normalised().data == 0.5).all()
 
 
 def test_other_libraries_open_the_files(rng):
