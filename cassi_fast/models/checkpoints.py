@@ -27,7 +27,12 @@ def network_name(model: Model) -> str:
     for name, network in NETWORKS.items():
         if isinstance(model, network):
             return name
-    raise TypeError(f"expected an LDMDUN or a TEPNet, got {type(model).__name__}")
+    raise TypeError(f"expected the model to be an LDMDUN or a TEPNet, got {type(model).__name__}")
+
+
+def phase_of(model: Model) -> int:
+    """1 while an LDM-DUN learns its prior from the true cube. A model with one phase has only the last, 2."""
+    return model.config.phase if isinstance(model, LDMDUN) and model.config.prior != "none" else 2
 
 
 def assemble(network: str, config: dict[str, Any], weights: dict[str, Tensor]) -> Model:

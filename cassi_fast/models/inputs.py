@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from cassi_fast.models.config import ModelConfig
-from cassi_fast.physics.camera import CASSI
+from cassi_fast.physics.camera import CASSI, flat_field
 
 
 def checked_measurement(y: Tensor, camera: CASSI, config: ModelConfig, weight: Tensor) -> Tensor:
@@ -31,21 +31,17 @@ def scaled_band_sum(y: Tensor, config: ModelConfig) -> tuple[Tensor, Tensor | No
 
 def first_estimate(y: Tensor, camera: CASSI, *, margins: bool = False) -> Tensor:
     """x̄: each detector pixel's light, shared among its bands in proportion to the mask, with or without its margins."""
-    if margins and camera.sheared:
-        coverage = camera.sheared_mask().sum(1)
-    else:
-        batch = len(y) if camera.mask.ndim == 4 else 1
-        coverage = camera(y.new_ones(camera.scene_shape).expand(batch, camera.bands, -1, -1))
+    coverage = camera.sheared_mask().sum(1) if margins and camera.sheared else flat_field(camera)
     return camera.adjoint(y / coverage.to(y.dtype).masked_fill(coverage == 0, torch.inf))
 
 
-def checked_truth(truth: Tensor, estimate: Tensor, unit: Tensor | None) -> Tensor:
-    """``truth`` as a batch like ``estimate``, in the stages' units."""
+def checked_truth(truth: Tensor, estimate: Tensor, unit: Tensor | None, name: str = "true cube") -> Tensor:
+    """``truth``, or another cube of the caller's, as a batch like ``estimate``, in the stages' units."""
     cube = truth if truth.ndim == 4 else truth[None]
     if len(cube) == 0:
         raise ValueError("expected at least one true cube, got an empty batch")
     if cube.shape != estimate.shape:
-        raise ValueError(f"expected a true cube of shape {tuple(estimate.shape)}, got {tuple(truth.shape)}")
+        raise ValueError(f"expected a {name} of shape {tuple(estimate.shape)}, got {tuple(truth.shape)}")
     return cube.to(estimate.dtype) if unit is None else cube.to(estimate.dtype) * unit
 
 

@@ -53,6 +53,14 @@ def choose(tensor: torch.Tensor, *, on_gpu: Backend = "triton") -> Backend:
     return "native" if tensor.is_cpu else on_gpu
 
 
+def existing_device(name: torch.device | str) -> torch.device:
+    """That device, with its index if it has one."""
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:  # CPU-only builds of torch assert
+        raise ValueError(f"expected a device of this machine, such as cpu or cuda, got {str(name)!r}") from error
+
+
 @functools.cache
 def kernels(name: str) -> ModuleType:
     """A module of ``cassi_fast_kernels``, which holds the compiled modules and the Triton kernels."""

@@ -141,3 +141,9 @@ class CASSI(nn.Module):
         if result.shape[1:] != shape:
             raise ValueError(f"expected {name} of shape {shape}, with or without a batch, got {tuple(tensor.shape)}")
         return result
+
+
+def flat_field(camera: CASSI) -> Tensor:
+    """The measurement of a scene of ones through each mask, in float32 or better: (B or 1, H, W')."""
+    ones = camera.mask.new_ones(camera.scene_shape, dtype=working_dtype(camera.mask))
+    return camera(ones.expand(len(four_axes(camera.mask)), camera.bands, -1, -1))

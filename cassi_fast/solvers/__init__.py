@@ -3,13 +3,7 @@
 from .methods import ADMMTV, GAPTV, PlugAndPlay, SpectralTV, TwIST
 from .solver import Method, Progress, Solver
 
-METHODS: dict[str, type[Method]] = {
-    "spectral-tv": SpectralTV,
-    "gap-tv": GAPTV,
-    "admm-tv": ADMMTV,
-    "twist": TwIST,
-    "pnp": PlugAndPlay,
-}
-DEFAULT_METHOD = "spectral-tv"
+METHODS: dict[str, type[Method]] = {method.name: method for method in (SpectralTV, GAPTV, ADMMTV, TwIST, PlugAndPlay)}
+DEFAULT_METHOD = SpectralTV.name
 
 __all__ = ["DEFAULT_METHOD", "METHODS", "Method", "Progress", "Solver"]

@@ -4,16 +4,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from cassi_fast.physics.camera import CASSI
+from cassi_fast.physics.camera import CASSI, flat_field
+
+Range = tuple[float, float]
 
 TYPICAL_BRIGHTNESS = 0.5  # of a scene whose highlights reach 1
 PATCH = 8  # pixels across: enough to average out the mask's pattern and a stray hot pixel
-
-
-def flat_field(camera: CASSI) -> Tensor:
-    """The measurement of a scene of ones: (H, W'), or (B, H, W') for per-sample masks."""
-    batch = camera.mask.shape[:-3]
-    return camera(camera.mask.new_ones(camera.scene_shape).expand(*batch, camera.bands, -1, -1))
+OUTLIER = 0.1  # a pixel that a solver misses by this share of the frame's brightest value is hot or dead
 
 
 def brightness(y: Tensor, camera: CASSI, valid: Tensor) -> Tensor:
@@ -21,6 +18,17 @@ def brightness(y: Tensor, camera: CASSI, valid: Tensor) -> Tensor:
     signal, flat = (avg_pool2d(image.abs(), PATCH, ceil_mode=True) for image in (y, flat_field(camera) * valid))
     # Patches that get little light, as at the detector's ends, would mostly report their noise.
     return peak(signal / flat.clamp_min(peak(flat) / 2)).nan_to_num(0, 0)
+
+
+def explained(y: Tensor, predicted: Tensor) -> Tensor:
+    """False at one frame's hot and dead pixels."""
+    return (y - predicted).abs() <= OUTLIER * predicted.max()
+
+
+def isolated(pixels: Tensor) -> Tensor:
+    """Those of the pixels (1, H, W') that are under a third of their neighbourhood, unlike those of a spectral line."""
+    share = avg_pool2d(pixels.float(), (1, 7), 1, (0, 3))
+    return pixels & (avg_pool2d(share, (7, 1), 1, (3, 0)) < 1 / 3)
 
 
 def peak(images: Tensor) -> Tensor:
@@ -35,7 +43,7 @@ def usual_peak(images: Tensor) -> Tensor:
     return highest * (2 * shares.square().sum(axes, keepdim=True) / shares.sum(axes, keepdim=True)).clamp_max(1)
 
 
-def divisor(level: Tensor, target: float, accepted: tuple[float, float] | None = None) -> Tensor:
+def divisor(level: Tensor, target: float, accepted: Range | None = None) -> Tensor:
     """What takes ``level`` to ``target``; 1 for a level of 0, and for one within the ``accepted`` range."""
     low, high = accepted or (0, 0)
     return torch.where((level == 0) | ((low <= level) & (level <= high)), 1, level / target)

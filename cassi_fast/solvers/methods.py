@@ -12,7 +12,7 @@ from torch.nn.functional import avg_pool2d, interpolate
 
 from cassi_fast.ops import band_mixing, total_variation
 
-from .exposure import PATCH
+from .exposure import PATCH, TYPICAL_BRIGHTNESS
 from .solver import Method, Problem, State
 
 # Four of Chambolle's steps of size 1/4: what scikit-image does in the "5 iterations" that GAP-TV is usually run with.
@@ -40,6 +40,8 @@ def next_multiplier(problem: Problem, excess: Tensor, carried: Tensor, bound: Te
 class GAPTV(Method):
     """Accelerated generalised alternating projection with total variation on each band (Yuan, ICIP 2016)."""
 
+    name: ClassVar[str] = "gap-tv"
+
     def start(self, problem: Problem, guess: Tensor) -> State:
         return guess, torch.empty_like(guess), torch.zeros_like(problem.y)
 
@@ -58,6 +60,8 @@ class ADMMTV(GAPTV):
 
     penalty: float = 0.2
 
+    name: ClassVar[str] = "admm-tv"
+
 
 @dataclass(frozen=True, kw_only=True)
 class PlugAndPlay(GAPTV):
@@ -67,6 +71,7 @@ class PlugAndPlay(GAPTV):
     weight: float = 0.2
     decay: float = 0.25
 
+    name: ClassVar[str] = "pnp"
     replayable: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -89,6 +94,7 @@ class TwIST(Method):
     weight: float = 0.02
     decay: float = 0.2
 
+    name: ClassVar[str] = "twist"
     # The range that the coefficients are chosen for. The data term's ends at 1, but an inexact denoiser can overshoot,
     # and without a margin the iteration would never settle.
     EIGENVALUES: ClassVar[tuple[float, float]] = (3e-3, 1.2)
@@ -120,6 +126,8 @@ class SpectralTV(Method):
     decay: float = 0.18
     components: int | None = None
 
+    name: ClassVar[str] = "spectral-tv"
+    resists_outliers: ClassVar[bool] = True
     SHARE: ClassVar[float] = 0.35  # of the components are kept by default,
     FEWEST: ClassVar[int] = 8  # but at least this many
     MOMENTUM: ClassVar[float] = 0.8
@@ -128,7 +136,9 @@ class SpectralTV(Method):
     NOISE: ClassVar[float] = 0.005  # and the residual that halves it
     GROWTH: ClassVar[float] = 0.6  # component k has the weight times (1 + k)^GROWTH
     SHRINKAGE: ClassVar[float] = 7e-5  # and is divided by 1 + SHRINKAGE · k²
-    UNEXPLAINED: ClassVar[float] = 0.05  # see `replacement`; real captures of ordinary scenes stay below 0.04
+    # A hot pixel where little light falls makes a first guess far above this, which the iterations would never undo.
+    BRIGHTEST: ClassVar[float] = 4 * TYPICAL_BRIGHTNESS
+    UNEXPLAINED: ClassVar[float] = 0.05  # see `replacement`; real captures of ordinary scenes stay below it
     COHERENT: ClassVar[float] = 8.0  # and below 5
 
     def __post_init__(self) -> None:
@@ -144,6 +154,7 @@ class SpectralTV(Method):
         return super().weights(kept).mul_(torch.arange(1, kept + 1) ** self.GROWTH)
 
     def start(self, problem: Problem, guess: Tensor) -> State:
+        guess.clamp_(-self.BRIGHTEST, self.BRIGHTEST)
         components = torch.empty_like(guess[: self._kept(len(guess))])
         return guess, guess.clone(), torch.empty_like(guess), components, torch.zeros_like(problem.y)
 

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from cassi_fast.ops.physics.back_projection import back_project
 from cassi_fast.ops.replay import Replay
-from cassi_fast.physics.camera import CASSI
+from cassi_fast.physics.camera import CASSI, flat_field
 from cassi_fast.physics.checks import four_axes
 
-from .exposure import flat_field, usual_peak
+from .exposure import usual_peak
 
 Progress = Callable[[int, int], object]
 State = tuple[Tensor, ...]  # the estimate (L, H, W) comes first
@@ -52,7 +52,9 @@ class Method(ABC):
     decay: float = 1.0
     penalty: float = 0.0
 
+    name: ClassVar[str]
     replayable: ClassVar[bool] = True
+    resists_outliers: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         self._require("iterations", whole=True)
@@ -80,6 +82,10 @@ class Method(ABC):
     def step(self, problem: Problem, state: State, weights: Tensor) -> State:
         """One iteration. It reuses the state's memory: fresh cubes would cost more in page faults than the work."""
 
+    def revised(self, problem: Problem, estimate: Tensor, done: int) -> Problem:
+        """The problem for the next round, after ``done`` iterations."""
+        return problem
+
     def replacement(self, problem: Problem, estimate: Tensor) -> "Method | None":
         """Another method to start again with, if ``estimate`` shows that this one does not suit the scene."""
         return None
@@ -93,15 +99,14 @@ class Solver:
         self._geometry = camera
         self._advance = Replay(self._iterate) if method.replayable else self._iterate
 
-    def __call__(self, y: Tensor, mask: Tensor, valid: Tensor, progress: Progress | None = None) -> Tensor:
-        """The cube (L, H, W) behind ``y``, which is 0 wherever it is not ``valid``.
+    def __call__(
+        self, y: Tensor, mask: Tensor, valid: Tensor, progress: Progress | None = None
+    ) -> tuple[Tensor, Method]:
+        """The cube (L, H, W) behind ``y``, and the method that it came from: this one or its replacement.
 
-        The weights suit a mask with a peak of 1 and a scene in about [0, 1]; `cassi_fast.reconstruct` sees to both.
+        ``y`` is 0 wherever it is not ``valid``, and ``mask`` has four axes. The weights suit a mask with a peak of 1
+        and a scene in about [0, 1]; `cassi_fast.reconstruct` sees to both.
         """
-        return self.solve(y, mask, valid, progress)[0]
-
-    def solve(self, y: Tensor, mask: Tensor, valid: Tensor, progress: Progress | None = None) -> tuple[Tensor, bool]:
-        """That cube, and whether the method suited the scene; if not, the cube is its replacement's."""
         method, camera = self.method, self._geometry.with_mask(mask)
         # The row sums of |Φ||Φ|ᵀ: ΦΦᵀ itself for whole offsets, and a safe bound on it for fractional ones.
         magnitude = camera.with_mask(mask.abs())
@@ -111,9 +116,9 @@ class Solver:
 
         state = method.start(problem, _first_guess(camera, y))
         previous = state[0].clone()
-        done = 0
+        done, current = 0, problem
         for weights in method.weights(camera.bands).to(y.device).split(ROUND):
-            state = self._advance(mask, y, gram, inverse, weights, *state)
+            state = self._advance(mask, y, gram, current.inverse, weights, *state)
             done += len(weights)
             if method.tolerance and previous.sub_(state[0]).norm() <= method.tolerance * state[0].norm():
                 done = method.iterations
@@ -122,10 +127,11 @@ class Solver:
             if done == method.iterations:
                 break
             previous.copy_(state[0])
+            current = method.revised(problem, state[0], done)
         if replacement := method.replacement(problem, state[0]):
             del state, previous
-            return Solver(replacement, camera)(y, mask, valid), False
-        return state[0], True
+            return Solver(replacement, camera)(y, mask, valid)
+        return state[0], method
 
     def _iterate(
         self, mask: Tensor, y: Tensor, gram: Tensor, inverse: Tensor, weights: Tensor, *state: Tensor
@@ -142,5 +148,5 @@ def _dim_level(light: Tensor) -> Tensor:
 
 def _first_guess(camera: CASSI, y: Tensor) -> Tensor:
     """Each voxel takes the grey level that its detector pixel reports. Unlike Φᵀy, this shows no mask pattern."""
-    flat = flat_field(camera)
+    flat = flat_field(camera)[0]
     return camera.with_mask(torch.ones_like(camera.mask)).adjoint(y / flat.clamp_min(_dim_level(flat)))

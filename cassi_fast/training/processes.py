@@ -11,6 +11,8 @@ from dataclasses import dataclass
 import torch
 from torch import distributed
 
+from cassi_fast.ops.backends import existing_device
+
 PATIENCE = datetime.timedelta(hours=2)  # the others wait while the first converts the data or validates
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -40,13 +42,8 @@ class Processes:
 
 @contextmanager
 def joined(device_name: str | None) -> Iterator[Processes]:
-    try:
-        device = torch.device(device_name or ("cuda" if torch.cuda.is_available() else "cpu"))
-        if device.type == "cuda" and device.index is None:
-            device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-        torch.empty(0, device=device)
-    except (RuntimeError, AssertionError) as error:
-        raise ValueError(f"expected a device of this machine, such as cpu or cuda, got {device_name!r}") from error
+    name = device_name or ("cuda" if torch.cuda.is_available() else "cpu")
+    device = existing_device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name)
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if "WORLD_SIZE" not in os.environ:

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 
 from cassi_fast import metrics
 from cassi_fast.models import checkpoints
-from cassi_fast.models.checkpoints import Model
+from cassi_fast.models.checkpoints import Model, phase_of
 from cassi_fast.models.config import ModelConfig
 from cassi_fast.models.ldm_dun import LDMDUN, LDMDUNConfig
 from cassi_fast.models.tep_net import TEPNetConfig
@@ -55,11 +55,6 @@ def train(recipe: Recipe, out: str | os.PathLike[str]) -> Path:
             if processes.is_first:
                 run.tidy()
     return run.result(2)
-
-
-def phase_of(model: Model) -> int:
-    """1 while an LDM-DUN learns its prior from the true cube. A model with one phase has only the last, 2."""
-    return model.config.phase if isinstance(model, LDMDUN) and model.config.prior != "none" else 2
 
 
 def first_model(recipe: Recipe) -> Model:

@@ -53,7 +53,7 @@ def demo(
     log.info("measured a %d × %d × %d scene in one %d × %d frame", size, size, camera.bands, *frame.shape)
     start = time.perf_counter()
     cube = reconstructor(frame)
-    result = Demo(reconstructor.method, time.perf_counter() - start, float(metrics.psnr(cube, truth)), path)
+    result = Demo(reconstructor.methods_used[0], time.perf_counter() - start, float(metrics.psnr(cube, truth)), path)
 
     title = f"{TITLE}: {result.method}, PSNR {result.psnr:.1f} dB"
     plots.save(

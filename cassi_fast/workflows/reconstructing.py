@@ -75,7 +75,7 @@ def reconstruct_files(
         cube = Cube(reconstructor(frame, valid=valid), camera.wavelengths)
         seconds = time.perf_counter() - start
         if picture:
-            title = f"{name_of(sources[index])}, {reconstructor.method}"
+            title = f"{name_of(sources[index])}, {reconstructor.methods_used[0]}"
             sheet = plots.sheet(cube.data, cube.wavelengths, measurement=frame, points=points, title=title)
         write_cube(outputs[index], cube, overwrite=overwrite)
         if picture:

@@ -7,7 +7,9 @@ import torch
 import cassi_fast as cf
 from benchmarks.gap_tv import patchwork, validation_case
 from benchmarks.timing import relative_error
-from cassi_fast.reconstruction import STARTER_WEIGHTS
+from cassi_fast.reconstruction.starter import STARTER_WEIGHTS
+from cassi_fast.solvers import Solver
+from cassi_fast.solvers.exposure import TYPICAL_BRIGHTNESS, brightness
 from cassi_fast.training.recipe import read_recipe
 from cassi_fast.training.samples import shot_noise
 from cassi_fast.training.trainer import first_model
@@ -58,16 +60,29 @@ def test_it_is_not_the_default_where_each_band_has_its_own_pattern():
     assert cf.Reconstructor(cf.CASSI(independent, sheared=False)).method == "spectral-tv"
 
 
-def test_hot_pixels_do_not_spoil_the_default(scene):
+@pytest.mark.parametrize(("share", "height", "solves"), [(0, 0, 1), (0.005, 1.2, 1), (3e-4, 1e4, 2)])
+def test_hot_and_dead_pixels_cost_no_quality_and_seldom_a_second_solve(scene, monkeypatch, share, height, solves):
     y, camera, truth = scene
-    y[[10, 50], [80, 120]] = 20 * y.max()
-    assert gain(y, camera, truth) > 0.5
+    clean, draw = cf.metrics.psnr(cf.reconstruct(y, camera), truth), torch.rand_like(y)
+    damaged = y.masked_fill(draw < share, height * y.max()).masked_fill(draw > 1 - share, 0)
+    solve, calls = Solver.__call__, []
+    monkeypatch.setattr(Solver, "__call__", lambda *arguments: calls.append(1) or solve(*arguments))
+    assert cf.metrics.psnr(cf.reconstruct(damaged, camera), truth) > clean - 0.5
+    assert len(calls) == solves
+
+
+def test_an_ordinary_frame_gives_what_the_model_gives(scene):
+    y, camera, _ = scene
+    y = y * TYPICAL_BRIGHTNESS / brightness(y[None], camera, torch.ones_like(y))[0]
+    assert relative_error(cf.reconstruct(y, camera), cf.load(STARTER_WEIGHTS)(y, camera)) < 1e-4
 
 
 def test_a_laser_line_goes_to_the_solver_and_says_so(scene, caplog):
     y, camera, truth = scene
     line = truth * (torch.arange(28) == 12)[:, None, None]
-    cubes = cf.reconstruct(torch.stack([y, camera(line)]), camera)
+    reconstructor = cf.Reconstructor(camera)
+    cubes = reconstructor(torch.stack([y, camera(line)]))
+    assert reconstructor.methods_used == ["ldm-dun", "gap-tv"]
     assert caplog.text.count("spectral lines") == 1
     torch.testing.assert_close(cubes[0], cf.reconstruct(y, camera))
-    torch.testing.assert_close(cubes[1], cf.reconstruct(camera(line), camera, method="spectral-tv"))
+    torch.testing.assert_close(cubes[1], cf.reconstruct(camera(line), camera, method="gap-tv"))

@@ -144,7 +144,9 @@ def test_the_default_is_far_better_than_gap_tv(noise):
 def test_the_default_resolves_a_laser_line():
     camera, _, patches = measured(28, 32, 64)
     truth = patches * (torch.arange(28) == 9)[:, None, None]
-    cube = cf.reconstruct(camera(truth), camera, method="spectral-tv")
+    reconstructor = cf.Reconstructor(camera, method="spectral-tv")
+    cube = reconstructor(camera(truth))
+    assert reconstructor.methods_used == ["gap-tv"]
     assert error(cube, truth) < 0.15
     assert error(camera(cube), camera(truth)) < 0.01
 

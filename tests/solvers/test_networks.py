@@ -3,8 +3,8 @@ import torch
 
 import cassi_fast as cf
 from benchmarks.reference import Reference
-from cassi_fast import reconstruction
 from cassi_fast.ops.replay import EAGER_CALLS
+from cassi_fast.reconstruction import starter
 from tests.solvers.scenes import error, measured
 
 
@@ -74,8 +74,8 @@ def test_weights_that_cannot_serve_are_refused_before_any_frame(tmp_path):
 
 def test_starter_weights_are_the_default_where_they_fit(tmp_path, monkeypatch):
     camera, y, _ = measured()
-    cf.save(small(), tmp_path / "starter.safetensors")
-    monkeypatch.setattr(reconstruction, "STARTER_WEIGHTS", tmp_path / "starter.safetensors")
+    cf.save(small(warm_start=3), tmp_path / "starter.safetensors")
+    monkeypatch.setattr(starter, "STARTER_WEIGHTS", tmp_path / "starter.safetensors")
     assert cf.Reconstructor(camera).method == cf.Reconstructor(camera, method="ldm-dun").method == "ldm-dun"
     assert cf.Reconstructor(camera, iterations=5).method == "spectral-tv"
     assert cf.Reconstructor(measured(step=1)[0]).method == "spectral-tv"
@@ -108,6 +108,15 @@ def test_replays_follow_the_weights_and_the_mask(replaying_device, settings):
             cube = reconstructor(camera(truth))
         assert error(cube, cf.reconstruct(camera(truth), camera, weights=model)) < 1e-5
         model.denoisers[-1].get_parameter("mapping").mul_(2)
+
+
+def test_the_starter_weights_and_their_warm_start_replay(replaying_device):
+    camera, y, _ = measured(28, 16, 16)
+    reconstructor = cf.Reconstructor(camera, device=replaying_device)
+    first = reconstructor(y)
+    for _ in range(EAGER_CALLS + 1):
+        reconstructor(y.flip(0))
+    assert error(reconstructor(y), first) < 1e-4
 
 
 @pytest.mark.gpu

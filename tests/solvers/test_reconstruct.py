@@ -78,6 +78,21 @@ def test_a_hot_pixel_in_the_frame_or_the_mask_does_not_upset_the_scale():
     assert error(cf.reconstruct(camera(truth), camera, method="spectral-tv"), truth) < 1.3 * clean
 
 
+@pytest.mark.parametrize("method", [None, "spectral-tv"])
+@pytest.mark.parametrize("height", [20, 1e4])
+def test_hot_pixels_do_no_harm_even_where_little_light_falls(method, height):
+    camera, y, truth = measured(28, 48, 96)
+    clean = error(cf.reconstruct(y, camera, method=method), truth)
+    y[[5, 20, 30, 40], [1, 4, 70, -2]] = height * y.max()
+    assert error(cf.reconstruct(y, camera, method=method), truth) < 1.05 * clean
+
+
+def test_a_line_that_the_components_cannot_fit_is_not_dropped_as_hot_pixels():
+    camera, _, patches = measured(28, 48, 96)
+    truth = patches * (torch.arange(28) == 9)[:, None, None]
+    assert cf.reconstruct(camera(truth), camera, components=10).sum() > 0.2 * truth.sum()
+
+
 def read_only(array):
     array.flags.writeable = False
     return array

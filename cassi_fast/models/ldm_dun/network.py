@@ -56,19 +56,28 @@ class LDMDUN(nn.Module):
             noise = np.random.RandomState(0).standard_normal((TOKENS, TOKEN_WIDTH))
             self.register_buffer("fixed_noise", torch.from_numpy(noise).float(), persistent=False)
 
-    def forward(self, y: Tensor, camera: CASSI, *, noise: Tensor | None = None, truth: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        y: Tensor,
+        camera: CASSI,
+        *,
+        noise: Tensor | None = None,
+        truth: Tensor | None = None,
+        start: Tensor | None = None,
+    ) -> Tensor:
         """The cube (B, L, H, W) for the plain band sum ``y`` (B, H, W'). The batch may be left out.
 
         ``noise`` (16, 256), or one for each sample, starts the diffusion; by default it is always the same.
         ``truth`` is for a phase-1 model, which takes its prior from the true cube.
+        ``start`` is the result of the warm start, in the measurement's units, if the caller already has it.
         """
         scaled, unit = self._scaled(y, camera)
         if len(scaled) == 0:  # PyTorch's pixel shuffles get the shapes of an empty batch wrong
             return camera.adjoint(scaled)
         estimate, z = self._first_estimate(scaled, camera), None
         if self.config.prior != "none" and self.config.phase == 2:
-            start = self._noise(self.fixed_noise if noise is None else noise, estimate)
-            z = self.diffusion(self.condition_encoder(estimate), start)
+            noise = self._noise(self.fixed_noise if noise is None else noise, estimate)
+            z = self.diffusion(self.condition_encoder(estimate), noise)
         elif self.config.prior != "none":
             if truth is None:
                 raise ValueError(
@@ -76,7 +85,8 @@ class LDMDUN(nn.Module):
                     "use the phase-2 weights, or pass truth="
                 )
             z = self.truth_encoder(torch.cat([checked_truth(truth, estimate, unit), estimate], 1))
-        x = self._unfold(scaled, camera, estimate, z)
+        x = self._start(scaled, camera, estimate) if start is None else checked_truth(start, estimate, unit, "start")
+        x = self._unfold(scaled, camera, x, z)
         x = x if unit is None else x / unit
         return x if y.ndim == 3 else x[0]
 
@@ -95,7 +105,8 @@ class LDMDUN(nn.Module):
             else:
                 z = self.diffusion(condition, noise, target)
                 prior_loss = charbonnier(z - target)
-        return charbonnier(self._unfold(scaled, camera, estimate, z) - truth) + prior_loss
+        x = self._unfold(scaled, camera, self._start(scaled, camera, estimate), z)
+        return charbonnier(x - truth) + prior_loss
 
     def start_phase_two(self) -> "LDMDUN":
         """A phase-2 model with this phase-1 model's weights, and a fresh diffusion."""
@@ -115,6 +126,9 @@ class LDMDUN(nn.Module):
     def _first_estimate(self, y: Tensor, camera: CASSI) -> Tensor:
         return first_estimate(y, camera, margins=self.config.projection == "learned")
 
+    def _start(self, y: Tensor, camera: CASSI, estimate: Tensor) -> Tensor:
+        return warm_start(y, camera, self.config.warm_start) if self.config.warm_start else estimate
+
     def _noise(self, noise: Tensor, estimate: Tensor) -> Tensor:
         shape = (len(estimate), TOKENS, TOKEN_WIDTH)
         if noise.shape not in (shape, shape[1:], (1, *shape[1:])):
@@ -122,8 +136,6 @@ class LDMDUN(nn.Module):
         return noise.to(estimate.dtype).expand(shape)
 
     def _unfold(self, y: Tensor, camera: CASSI, x: Tensor, z: Tensor | None) -> Tensor:
-        if self.config.warm_start:
-            x = warm_start(y, camera, self.config.warm_start)
         priors = [z] * 3
         if z is not None:
             for level, reduce in enumerate(self.token_reductions):

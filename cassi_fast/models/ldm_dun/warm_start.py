@@ -1,6 +1,7 @@
 """Starts the stages from a training-free reconstruction, so that they have only its errors left to learn."""
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -8,20 +9,28 @@ import torch
 from torch import Tensor, nn
 
 from cassi_fast.physics.camera import CASSI
+from cassi_fast.physics.checks import four_axes
 from cassi_fast.solvers.methods import SpectralTV
 from cassi_fast.solvers.solver import Problem, Solver
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Start(SpectralTV):
-    """Saved weights depend on these settings. It never waits for a GPU, so it replays as part of the model."""
+class WarmStart(SpectralTV):
+    """Saved weights depend on these settings."""
 
-    device: torch.device
     weight: float = 0.08
     decay: float = 0.06
     tolerance: float = 0.0
 
+
+@dataclass(frozen=True, kw_only=True)
+class _InModel(WarmStart):
+    """It never waits for a GPU, so it replays as part of the model."""
+
+    device: torch.device
+
     replayable: ClassVar[bool] = False
+    BRIGHTEST: ClassVar[float] = math.inf  # a model's frames come in any units
 
     def replacement(self, problem: Problem, estimate: Tensor) -> None:
         return None
@@ -40,13 +49,11 @@ def warm_start(y: Tensor, camera: CASSI, iterations: int) -> Tensor:
 
 @torch.no_grad()
 def _solve(y: Tensor, camera: CASSI, iterations: int) -> Tensor:
-    solver, frames = Solver(_Start(iterations=iterations, device=y.device), camera), y.float()
-    masks = camera.mask.float().expand(len(y), *camera.mask.shape[-3:])
-    if camera.mask.ndim == 4 and masks.shape[1] == 1:
-        masks = masks[:, 0]
+    solver, frames = Solver(_InModel(iterations=iterations, device=y.device), camera), y.float()
+    masks = four_axes(camera.mask).float().expand(len(y), -1, -1, -1).split(1)
     valid = torch.ones_like(frames[0], dtype=torch.bool)
     with torch.autocast(y.device.type, enabled=False):
-        return torch.stack([solver(*sample, valid) for sample in zip(frames, masks, strict=True)]).to(y.dtype)
+        return torch.stack([solver(*sample, valid)[0] for sample in zip(frames, masks, strict=True)]).to(y.dtype)
 
 
 @torch.no_grad()

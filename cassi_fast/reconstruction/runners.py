@@ -1,0 +1,97 @@
+"""Brings frames into the range that a solver or a network expects, runs it, and restores their units."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+
+from cassi_fast.models.checkpoints import Model, network_name
+from cassi_fast.ops.replay import Replay, tensors_of
+from cassi_fast.physics.camera import CASSI
+from cassi_fast.solvers import DEFAULT_METHOD, METHODS, Method, Progress, Solver
+from cassi_fast.solvers.exposure import TYPICAL_BRIGHTNESS, Range, brightness, divisor, explained, isolated, peak
+
+# A GPU is given as many frames at once as make this many voxels. Beyond it, launches no longer count.
+GPU_VOXELS = 2**25
+MISLED = 1.25  # hot pixels that raise the brightness by more than this make a solver smooth too much
+
+
+class Runner(ABC):
+    method: str
+    model: Model | None = None
+    steps = 1  # what one frame counts in the progress
+    # Masks with such a peak and frames of such a brightness are not scaled. Built-in methods have no published scores
+    # to reproduce, so they scale everything and give one result at every exposure.
+    mask_peaks: Range | None = None
+    brightnesses: Range | None = None
+
+    def frames_at_once(self, device: torch.device) -> int:
+        return 1
+
+    @abstractmethod
+    def __call__(self, y: Tensor, mask: Tensor, valid: Tensor, progress: Progress | None = None) -> tuple[Tensor, str]:
+        """The cubes for a batch that is 0 where it is not ``valid``, and the method that they came from."""
+
+
+class TrainingFree(Runner):
+    def __init__(self, settings: Method, camera: CASSI) -> None:
+        self.method, self.steps = settings.name, settings.iterations
+        self._camera, self._solver = camera, Solver(settings, camera)
+
+    def __call__(self, y: Tensor, mask: Tensor, valid: Tensor, progress: Progress | None = None) -> tuple[Tensor, str]:
+        camera = self._camera.with_mask(mask)
+
+        def solve(valid: Tensor, level: Tensor, progress: Progress | None) -> tuple[Tensor, Method]:
+            scale = divisor(level[0], TYPICAL_BRIGHTNESS)
+            cube, used = self._solver(y[0] * valid[0] / scale, mask, valid[0], progress)
+            return cube.mul_(scale * (level[0] > 0))[None], used
+
+        level = brightness(y, camera, valid)
+        cube, used = solve(valid, level, progress)
+        if used.resists_outliers:
+            kept = valid & ~isolated(valid & ~explained(y, camera(cube)))
+            if level > MISLED * (true_level := brightness(y * kept, camera, kept)):
+                cube, used = solve(kept, true_level, None)
+        return cube, used.name
+
+
+class Network(Runner):
+    """Input like that of the published training reaches the model unchanged."""
+
+    model: Model
+    mask_peaks: Range | None = (0.5, 1.5)
+    brightnesses: Range | None = (0.08, 1.1)
+
+    def __init__(self, model: Model, camera: CASSI, settings: Method | None = None) -> None:
+        self.model, self.method = model, network_name(model)
+        self._camera, self._solve = camera, TrainingFree(settings or METHODS[DEFAULT_METHOD](), camera)
+
+        def forward(y: Tensor, mask: Tensor, start: Tensor | None = None) -> Tensor:
+            return model(y, camera.with_mask(mask), **({} if start is None else {"start": start}))
+
+        self._forward, self._replayed = forward, Replay(forward, reads=lambda: tensors_of(model))
+
+    def frames_at_once(self, device: torch.device) -> int:
+        height, width = self._camera.scene_shape
+        return 1 if device.type == "cpu" else max(1, GPU_VOXELS // (self._camera.bands * height * width))
+
+    def __call__(self, y: Tensor, mask: Tensor, valid: Tensor, progress: Progress | None = None) -> tuple[Tensor, str]:
+        if not valid.all():
+            # A network cannot skip pixels, and their neighbours saw other parts of the mask: a solver predicts them.
+            samples = zip(y.split(1), mask.expand(len(y), -1, -1, -1).split(1), valid.split(1), strict=True)
+            solved = torch.cat([self._solve(*sample)[0] for sample in samples])
+            y = torch.where(valid, y, self._camera.with_mask(mask)(solved))
+        return self._infer(y, mask), self.method
+
+    def _infer(self, y: Tensor, mask: Tensor, start: Tensor | None = None) -> Tensor:
+        camera, by_peak = self._camera.with_mask(mask), self.model.config.scaling == "peak"
+        level = peak(y.abs()) if by_peak else brightness(y, camera, torch.ones_like(y, dtype=torch.bool))
+        scale = divisor(level, 1) if by_peak else divisor(level, TYPICAL_BRIGHTNESS, self.brightnesses)
+        y, starts = y / scale, [] if start is None else [start.div_(scale[:, None])]
+        forward = self._replayed if y.numel() * camera.bands <= 2 * GPU_VOXELS else self._forward
+        cubes = forward(y.to(next(self.model.parameters()).dtype), mask, *starts).float()
+        if by_peak:  # the network never saw the exposure, so the gain that explains y best restores it
+            predicted = camera(cubes)
+            fit, energy = ((predicted * other).sum((1, 2), keepdim=True) for other in (y, predicted))
+            scale = scale * fit / divisor(energy, 1)
+        return cubes.mul_((scale * (level > 0))[:, None])

@@ -1,0 +1,67 @@
+"""The built-in weights. They have met neither outliers nor spectral lines, so their warm start looks out for both."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from cassi_fast.models import checkpoints
+from cassi_fast.models.ldm_dun import LDMDUN
+from cassi_fast.models.ldm_dun.warm_start import WarmStart
+from cassi_fast.physics.camera import CASSI
+from cassi_fast.solvers import Method, Progress
+from cassi_fast.solvers.exposure import explained
+from cassi_fast.solvers.methods import GAPTV
+from cassi_fast.solvers.solver import Problem
+
+from .runners import Network
+
+STARTER_WEIGHTS = Path(__file__).parents[1] / "weights" / "starter.safetensors"
+
+
+@dataclass(frozen=True, kw_only=True)
+class _WatchfulStart(WarmStart):
+    """On a frame without outliers or lines, this is exactly the model's own warm start."""
+
+    def revised(self, problem: Problem, estimate: Tensor, done: int) -> Problem:
+        if done < self.iterations / 2:  # too early to tell an outlier from detail that is yet to be resolved
+            return problem
+        return problem._replace(inverse=problem.inverse * explained(problem.y, problem.camera(estimate)))
+
+    def replacement(self, problem: Problem, estimate: Tensor) -> Method | None:
+        return super().replacement(problem, estimate) and GAPTV()  # no network follows, so it gets its own defaults
+
+
+class Starter(Network):
+    mask_peaks = brightnesses = None
+
+    def __init__(self, model: LDMDUN, camera: CASSI) -> None:
+        super().__init__(model, camera, _WatchfulStart(iterations=model.config.warm_start))
+
+    def frames_at_once(self, device: torch.device) -> int:
+        return 1
+
+    def __call__(self, y: Tensor, mask: Tensor, valid: Tensor, progress: Progress | None = None) -> tuple[Tensor, str]:
+        start, method = self._solve(y, mask, valid)
+        if method != self._solve.method:
+            return start, method
+        predicted = self._camera.with_mask(mask)(start)
+        return self._infer(torch.where(valid & explained(y, predicted), y, predicted), mask, start), self.method
+
+
+def starter_for(camera: CASSI, device: torch.device) -> Starter | None:
+    """None unless the weights are made for this camera's geometry."""
+    model = checkpoints.load(STARTER_WEIGHTS)
+    assert isinstance(model, LDMDUN)
+    try:
+        model.config.check(camera)
+    except ValueError:
+        return None
+    return Starter(model.to(device), camera)
+
+
+def bands_share_a_pattern(camera: CASSI) -> bool:
+    """The starter weights know only such masks, and fall behind the solver on others."""
+    windows = camera.window_mask().detach().float()
+    return bool(windows.var(1, correction=0).mean() <= windows.var(correction=0) / 2)
