@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,7 +11,7 @@ CAMERA, METHOD, RAW, CUBES, OUTPUT = "Camera", "Method", "Raw frames", "Cubes", 
 MOST_BANDS = 10_000
 
 
-def numbers(text: str, **reading: Any) -> tuple[float, ...]:
+def _numbers(text: str, **reading: Any) -> tuple[float, ...]:
     """``1,2.5,4``, ``FIRST:LAST:STEP``, ``benchmark``, or a file that holds such a list."""
     from cassi_fast.io import BENCHMARK_WAVELENGTHS, lists
 
@@ -27,6 +26,16 @@ def numbers(text: str, **reading: Any) -> tuple[float, ...]:
         if 1 <= (count := int((last - first) / step + 1e-9) + 1) <= MOST_BANDS:
             return tuple(first + index * step for index in range(count))
     raise ValueError(f"expected FIRST:LAST:STEP, such as 400:700:10, got {text!r}")
+
+
+def offsets(text: str) -> tuple[float, ...]:
+    return _numbers(text, names=["offsets"])
+
+
+def wavelengths(text: str) -> tuple[float, ...]:
+    from cassi_fast.io.cube import in_nanometres
+
+    return in_nanometres(_numbers(text))
 
 
 def crop(text: str) -> tuple[slice, slice]:
@@ -52,8 +61,8 @@ def parsed(panel: str, help: str, metavar: str, parse: Any) -> Any:
     return option(panel, help, metavar, callback=lambda text: None if text is None else parse(text), parser=str)
 
 
-def list_option(panel: str, help: str, **reading: Any) -> Any:
-    return parsed(panel, f"{help} A,B,C…, FIRST:LAST:STEP or a file.", "LIST", partial(numbers, **reading))
+def list_option(panel: str, help: str, parse: Any) -> Any:
+    return parsed(panel, f"{help} A,B,C…, FIRST:LAST:STEP or a file.", "LIST", parse)
 
 
 def crop_option(panel: str, what: str) -> Any:
@@ -64,11 +73,11 @@ Cubes = Annotated[list[str], typer.Argument(metavar="CUBE", help="Cube files, fo
 MASK = option(CAMERA, "The coded aperture: 2-D, per band, or sheared.", "FILE")
 Bands = Annotated[int | None, option(CAMERA, "The number of bands.", min=1, max=MOST_BANDS)]
 Step = Annotated[float | None, option(CAMERA, "Pixels between neighbouring bands; may be negative or fractional.")]
-Offsets = Annotated[Any, list_option(CAMERA, "Each band's shift in pixels, instead of --step:", names=["offsets"])]
+Offsets = Annotated[Any, list_option(CAMERA, "Each band's shift in pixels, instead of --step:", offsets)]
 Axis = Annotated[Literal["width", "height"] | None, option(CAMERA, "The direction of the dispersion (default: width).")]
 MaskCrop = Annotated[Any, crop_option(CAMERA, "the mask")]
-Wavelengths = Annotated[Any, list_option(CUBES, "The bands' wavelengths in nm: benchmark,")]
-Resample = Annotated[Any, list_option(CUBES, "Interpolate to these wavelengths: benchmark,")]
+Wavelengths = Annotated[Any, list_option(CUBES, "The bands' wavelengths in nm: benchmark,", wavelengths)]
+Resample = Annotated[Any, list_option(CUBES, "Interpolate to these wavelengths: benchmark,", wavelengths)]
 BandAxis = Annotated[int | None, option(CUBES, "The axis of the bands in 3-D files, where their shape leaves it open.")]
 Peak = Annotated[float | None, option(CUBES, "The value that stands for 1 (default: 255 or 65535 for 8 or 16 bits).")]
 CubeCrop = Annotated[Any, crop_option(CUBES, "the scenes")]

@@ -9,6 +9,8 @@ import typer
 
 from cassi_fast.training.recipe import PATH_FIELDS, Recipe, read_recipe
 
+from .options import offsets, wavelengths
+
 MODEL_FLAGS = ("stages", "bands", "step", "axis", "offsets", "wavelengths")
 PANELS = {"network": "Model", "data": "Data", "epochs": "Optimisation", "precision": "Machine"}
 
@@ -20,6 +22,11 @@ def _value(text: str) -> Any:
     except tomllib.TOMLDecodeError:
         return text
     return values[0] if len(values) == 1 else values
+
+
+def _keyword(name: str, text: str) -> Any:
+    """A keyword of the model. Its two lists are written as in the other commands."""
+    return {"offsets": offsets, "wavelengths": wavelengths}.get(name, _value)(text)
 
 
 def train(
@@ -35,7 +42,7 @@ def train(
         if not separator:
             raise ValueError(f"expected --model NAME=VALUE, got {setting!r}")
     settings = {name: value if name in PATH_FIELDS else _value(value) for name, value in given.items()}
-    chosen = read_recipe(recipe, **settings, model={name: _value(value) for name, value in model.items()})
+    chosen = read_recipe(recipe, **settings, model={name: _keyword(name, text) for name, text in model.items()})
 
     from cassi_fast.training import trainer
 

@@ -265,6 +265,14 @@ def test_lists_come_from_their_own_variables_and_in_nanometres(run, refused, sce
     assert "6 bands as in the measurement file" in refused("reconstruct y.mat --mask mask.npy --bands 2 --out a.mat")
 
 
+def test_train_takes_lists_as_the_other_commands_do(run, monkeypatch, frame):
+    recipes = []
+    monkeypatch.setattr("cassi_fast.training.trainer.train", lambda recipe, out: recipes.append(recipe))
+    np.save("microns.npy", np.divide(WAVELENGTHS, 1000))
+    run("train --data truth.mat --out run --wavelengths microns.npy --offsets 0:5:1")
+    assert recipes[0].model == {"wavelengths": list(WAVELENGTHS), "offsets": list(range(6))}
+
+
 def test_an_output_that_cannot_be_written_is_refused_before_the_work(run, frame):
     said = run(f"reconstruct y.npy --mask mask.npy --out y.npy/cube.mat {QUICK}", status=1)
     assert "y.npy is not a folder" in said.err and not said.out
