@@ -106,6 +106,26 @@ def test_any_convolution(size, groups, channels, window, flags):
     check_against_definition(Example(convolution, tensors))
 
 
+@pytest.mark.parametrize("size", [(1, 1, 1), (2, 3, 5), (1, 13, 64), (3, 6, 67), (1, 9, 129), (1, 7, 1031)], ids=str)
+@pytest.mark.parametrize("count", [1, 3])
+def test_winograd_blocks_cut_by_borders_threads_and_tiles(size, count, instruction_set):
+    batch, *image = size
+    shapes = (batch, 17, *image), (batch, 12, 17, 3, 3), (12,), (batch, 12, *image)
+    with threads(count):
+        example = Example(convolution, [torch.randn(shape, requires_grad=True) for shape in shapes])
+        check_against_definition(example, tolerance=3e-6)
+
+
+@pytest.mark.parametrize("name", ["next_block", "upsample_and_fuse", "mix_to_level_1", "mix_to_level_2"])
+def test_winograd_blocks_ignore_what_an_earlier_call_left(name, instruction_set):
+    """A block mixes its pixels, so one stale row or column would spoil results that do not depend on it."""
+    stale = examples(1, 16, 600, 32)[name]()
+    stale.tensors = [torch.full_like(tensor, torch.nan, requires_grad=True) for tensor in stale.tensors]
+    with threads(3):
+        results_and_gradients(stale)
+        check_against_definition(examples(2, 20, 532, 24)[name]())
+
+
 def test_gelu_is_the_exact_one(instruction_set):
     x = torch.cat([torch.linspace(-12, 12, 4001), torch.tensor([-1e30, 1e30, 1e-30])]).requires_grad_()
     actual = convolution(x.view(1, 1, 1, -1), torch.ones(1), activate=True).flatten()

@@ -14,6 +14,9 @@ from .graph import REDUCTIONS, Node, Operand, Program
 _IN_PLACE = {"add", "multiply", "times", "scale_border", "normalize", "softmax", "gelu", "sigmoid", "gated_gelu"}
 _IN_PLACE |= {f"{kind}_backward" for kind in _IN_PLACE}
 
+_BLOCK_ROWS = 4
+_FEWEST_BLOCK_CHANNELS = 8  # with fewer, Winograd's transforms cost more than they save
+
 
 class Ring(NamedTuple):
     level: int = 0
@@ -88,13 +91,18 @@ class Step:
     def ring(self) -> Ring:
         return Ring() if self.out is None else self.out.ring
 
+    @property
+    def ahead(self) -> int:
+        """The finest rows below its own that this step may do at once."""
+        return (_BLOCK_ROWS - 1) * 2**self.level if self.kind.endswith("_blocks") else 0
+
     def reach(self, position: int) -> tuple[int, int]:
         """The finest rows and columns that this step reads of an input, beyond those under its own pixel."""
         if self.weight is None or self.kind in ("spread", "pixel_sum"):
             return 0, 0
         pixel = 2 ** min(self.level, self.inputs[position].buffer.level)
         rows, columns = (self.weight.rows - 1) // 2 * pixel, (self.weight.columns - 1) // 2 * pixel
-        if self.kind == "correlate":  # the window's columns may move either input
+        if self.kind in ("correlate", "correlate_blocks"):  # the window's columns may move either input
             return rows * position, columns
         return (rows, columns) if position == (self.kind == "correlate_strided") else (0, 0)
 
@@ -105,11 +113,17 @@ class Step:
             tops = range(0, max(own, theirs), own)
             first = min((top - reach) // theirs * theirs - top for top in tops)
             last = max((top + own - 1 + reach) // theirs * theirs - top for top in tops)
-            yield view, first, last
+            yield view, first, last + self.ahead
 
 
 def _shape(operand: Operand | None) -> WeightShape | None:
     return None if operand is None else WeightShape(operand.index, operand.outputs, operand.inputs, *operand.window)
+
+
+def _runs_in_blocks(node: Node) -> bool:
+    """Whether it is a dense 3 × 3 convolution, or its weight's gradient, that Winograd's method pays for."""
+    is_dense_3x3 = node.kind in ("convolve", "correlate") and node.window == (3, 3) and node.groups == 1
+    return is_dense_3x3 and min(node.channels, node.inputs[-1].channels) >= _FEWEST_BLOCK_CHANNELS
 
 
 class _Lowering:
@@ -143,7 +157,7 @@ class _Lowering:
 
     def _step(self, node: Node, inputs: list[View]) -> Step:
         return Step(
-            node.kind,
+            f"{node.kind}_blocks" if _runs_in_blocks(node) else node.kind,
             node.level - self.finest,
             inputs,
             image=-1 if node.operand is None else node.operand,
@@ -178,7 +192,7 @@ class _Lowering:
         sources = node.inputs
         if node.kind == "add":
             for term, other in (node.inputs[::-1], node.inputs):
-                if term.kind == "convolve" and self.uses[term] == 1:
+                if term.kind == "convolve" and self.uses[term] == 1 and not _runs_in_blocks(term):
                     node, sources = term, (term.inputs[0], other)
                     break
         self._write(self._step(node, [self._view(source) for source in sources]), out)
@@ -223,7 +237,7 @@ def _place_buffers(steps: list[Step]) -> None:
         for view, first, _ in step.reads():
             last_read[view.buffer] = step
             for writer in view.writers():
-                age = step.lag - first - writer.lag
+                age = step.lag - first - writer.lag + writer.ahead
                 view.buffer.depth = max(view.buffer.depth, age // 2**writer.level + 1)
                 if age:
                     lasting.add(view.buffer)

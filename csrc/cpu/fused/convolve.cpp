@@ -1,4 +1,5 @@
 // Convolutions that keep the size. The second input, if any, is added to the result.
+#include "cpu/fused/kinds.h"
 #include "cpu/fused/lanes.h"
 #include "cpu/fused/product.h"
 
@@ -81,17 +82,12 @@ void scale_channels(const Work& work, const Product p, int y) {
 void convolve(const Work& work, int y) {
   const Step& step = *work.step;
   const WeightShape& shape = step.weight;
-  Strided w = work.weight;
-  if (step.transposed) {
-    w.data += (shape.rows - 1) * w.row + (shape.columns - 1) * w.column;
-    w.row = -w.row, w.column = -w.column;
-  }
+  const Strided w = oriented_weight(work);
   Product p;
   p.groups = step.groups;
   p.outputs = work.out.channels / step.groups;
   p.inputs = work.a.channels / step.groups;
-  p.weight_group = shape.outputs / step.groups * w.output;
-  if (step.transposed) std::swap(w.output, w.input);
+  p.weight_group = shape.outputs / step.groups * work.weight.output;
   p.vectors = vectors_in(work.out.width);
   p.weight = w;
   p.bias = work.bias;
@@ -111,6 +107,7 @@ void convolve(const Work& work, int y) {
   for (int r = 0; r < p.rows; ++r) p.in[r] = work.a.at(first + r).data;
   p.weight.data += (first - top) * w.row;
   p.in_pitch = work.a.pitch;
+  p.in_group = p.inputs * p.in_pitch, p.out_group = p.outputs * p.out.pitch;
   p.prefetch = work.prefetch;
   multiply_matrices(p);
 }

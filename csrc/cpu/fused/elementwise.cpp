@@ -25,6 +25,8 @@ void load_row(const Work& work, int y) {
     if (width % kLanes) store(out[c] + width / kLanes * kLanes, Vec{});  // stale values may be slow denormals
     if (image.column == 1)
       copy_floats(out[c], from, width);
+    else if (image.column == 0)
+      for (Index x = 0; x < width; x += kLanes) store(out[c] + x, splat(*from));
     else
       for (Index x = 0; x < width; ++x) out[c][x] = from[x * image.column];
   }

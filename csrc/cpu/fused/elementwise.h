@@ -1,7 +1,7 @@
 // Applies a function to every vector of a row. The output may lie on top of an input.
 #pragma once
 
-#include "cpu/fused/work.h"
+#include "cpu/fused/kinds.h"
 
 namespace cassi::fused {
 

@@ -13,6 +13,15 @@ CASSI_INLINE Vec in_register(Vec x) {
   return x;
 }
 
+// Which lanes of the vector at x lie from `begin` up to `end`.
+CASSI_INLINE IntVec lanes_within(Index x, Index begin, Index end) {
+  const IntVec column = lane_numbers() + static_cast<int32_t>(x);
+  return (column >= static_cast<int32_t>(begin)) & (column < static_cast<int32_t>(end));
+}
+
+// Zeroes the other lanes, whatever they hold.
+CASSI_INLINE Vec keep_lanes(Vec x, IntVec lanes) { return (Vec)((IntVec)x & lanes); }
+
 // Each lane takes its left, or its right, neighbour.
 CASSI_INLINE Vec from_left(Vec before, Vec x) { return pick<kLanes - 1>(before, x); }
 CASSI_INLINE Vec from_right(Vec x, Vec after) { return pick<1>(x, after); }

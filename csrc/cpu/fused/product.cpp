@@ -6,21 +6,29 @@ namespace {
 constexpr int kTileVectors = kRegisters == 32 ? 4 : 3;
 constexpr int kWideTileVectors = kRegisters / 4;  // for groups with too few outputs to fill a tile
 
+// Opaque, or the compiler would work out every address of a tile beforehand and keep them all on the stack.
+template <typename Pointer>
+CASSI_INLINE void advance(Pointer& pointer, Index floats) {
+  pointer += floats;
+  asm("" : "+r"(pointer));
+}
+
 template <int Outputs, int Vectors, int Columns>
 CASSI_INLINE void tile(const Product& p, int group, int first, Index x) {
-  Vec sums[Outputs][Vectors];
-  const Index output = Index{group} * p.outputs + first;
-  CASSI_UNROLL
-  for (int m = 0; m < Outputs; ++m) {
-    const Vec start = p.bias.data ? splat(p.bias.data[(output + m) * p.bias.output]) : Vec{};
+  Vec sums[Outputs][Vectors] = {};
+  if (p.bias.data) {
+    const float* bias = p.bias.data + (Index{group} * p.outputs + first) * p.bias.output;
     CASSI_UNROLL
-    for (int n = 0; n < Vectors; ++n) sums[m][n] = start;
+    for (int m = 0; m < Outputs; ++m, advance(bias, p.bias.output)) {
+      CASSI_UNROLL
+      for (int n = 0; n < Vectors; ++n) sums[m][n] = splat(*bias);
+    }
   }
 
   const Strided w = p.weight;
   const Index pitch = p.in_pitch;
   for (int r = 0; r < p.rows; ++r) {
-    const float* in = p.in[r] + Index{group} * p.inputs * pitch + x - Columns / 2;
+    const float* in = p.in[r] + group * p.in_group + x - Columns / 2;
     const float* weights = w.data + group * p.weight_group + first * w.output + r * w.row;
     auto lines = Outputs * Vectors >= kRegisters / 4 ? p.prefetch->take(p.inputs) : nullptr;
     for (int k = p.inputs; k > 0; --k, in += pitch, weights += w.input) {
@@ -42,18 +50,20 @@ CASSI_INLINE void tile(const Product& p, int group, int first, Index x) {
   }
 
   // Added last, so that a long running sum does not swallow the small terms one by one.
-  const Row addend = p.addend, out = p.out;
-  if (addend.data) {
+  const Index place = group * p.out_group + first * p.out.pitch + x;
+  if (p.addend.data) {
+    const float* addend = p.addend.data + place;
     CASSI_UNROLL
-    for (int m = 0; m < Outputs; ++m) {
+    for (int m = 0; m < Outputs; ++m, advance(addend, p.out.pitch)) {
       CASSI_UNROLL
-      for (int n = 0; n < Vectors; ++n) sums[m][n] += load(addend[output + m] + x + n * kLanes);
+      for (int n = 0; n < Vectors; ++n) sums[m][n] += load(addend + n * kLanes);
     }
   }
+  float* out = p.out.data + place;
   CASSI_UNROLL
-  for (int m = 0; m < Outputs; ++m) {
+  for (int m = 0; m < Outputs; ++m, advance(out, p.out.pitch)) {
     CASSI_UNROLL
-    for (int n = 0; n < Vectors; ++n) store(out[output + m] + x + n * kLanes, sums[m][n]);
+    for (int n = 0; n < Vectors; ++n) store(out + n * kLanes, sums[m][n]);
   }
 }
 

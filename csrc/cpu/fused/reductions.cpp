@@ -2,6 +2,7 @@
 //
 // Small groups keep a vector of partial sums for each element of the result. Large ones are a matrix product over the
 // pixels, with one input transposed, and keep [other input's channel][window][transposed input's channel].
+#include "cpu/fused/kinds.h"
 #include "cpu/fused/lanes.h"
 #include "cpu/fused/product.h"
 
@@ -33,9 +34,8 @@ bool is_dense(const Step& step) { return std::min(step.weight.outputs / step.gro
 template <typename Body>
 CASSI_INLINE void for_owned(Index begin, Index end, Body body) {
   const auto partly = [&](Index x) CASSI_LAMBDA {
-    const IntVec column = lane_numbers() + static_cast<int32_t>(x);
-    const IntVec owned = (column >= static_cast<int32_t>(begin)) & (column < static_cast<int32_t>(end));
-    body(x, [owned](Vec v) CASSI_LAMBDA { return (Vec)((IntVec)v & owned); });
+    const IntVec owned = lanes_within(x, begin, end);
+    body(x, [owned](Vec v) CASSI_LAMBDA { return keep_lanes(v, owned); });
   };
   Index x = begin / kLanes * kLanes;
   if (x < begin) partly(x), x += kLanes;
@@ -170,17 +170,14 @@ void correlate_strided(const Work& work, int y) {
   (work.step->weight.rows == 2 ? correlate_strided_by<2> : correlate_strided_by<4>)(work, y);
 }
 
-Index sums_size(const Step& step) {
+Memory reduction_memory(const Step& step, Index width) {
   const WeightShape& shape = step.weight;
-  if (is_dense(step)) return step.groups * DenseLayout(step).group_size();
-  return Index{shape.outputs} * shape.inputs * shape.rows * shape.columns * kLanes;
+  if (!is_dense(step)) return {Index{shape.outputs} * shape.inputs * shape.rows * shape.columns * kLanes};
+  const DenseLayout layout(step);
+  return {step.groups * layout.group_size(), 0, whole_vectors(width) * layout.pitch};
 }
 
-Index scratch_size(const Step& step, Index width) {
-  return is_dense(step) ? whole_vectors(width) * DenseLayout(step).pitch : 0;
-}
-
-void write_sums(const Step& step, const float* sums, float factor, float* result) {
+void write_sums(const Step& step, float* sums, float factor, float* result) {
   const WeightShape& shape = step.weight;
   const int taps = shape.rows * shape.columns, outputs = shape.outputs / step.groups;
   if (!is_dense(step)) {

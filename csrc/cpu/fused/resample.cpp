@@ -1,4 +1,5 @@
 // Steps that change the size.
+#include "cpu/fused/kinds.h"
 #include "cpu/fused/lanes.h"
 
 namespace cassi::fused {

@@ -2,9 +2,9 @@
 // The split depends only on the sizes and the thread count, so results repeat bit for bit.
 #include <chrono>
 #include <climits>
-#include <string_view>
-#include <unordered_map>
 
+#include "cpu/fused/kinds.h"
+#include "cpu/fused/lanes.h"
 #include "cpu/fused/memory.h"
 #include "cpu/fused/operands.h"
 
@@ -16,53 +16,15 @@ constexpr Index kWidestTile = 512;  // bounds the rings; narrower tiles lose mor
 constexpr Index kLeastFloatsPerThread = 50'000;  // less work is not worth waking a thread for
 constexpr Index kLeastPixelsToPrefetch = 8192;   // smaller images are in the cache already
 
-RowStep* row_step(const std::string& kind) {
-#define CASSI_STEP(name) \
-  {                      \
-    #name, &name         \
-  }
-  static const std::unordered_map<std::string_view, RowStep*> steps = {{"load", &load_row},
-                                                                       {"store", &store_row},
-                                                                       {"zeros", &fill},
-                                                                       {"spread", &fill},
-                                                                       CASSI_STEP(copy),
-                                                                       CASSI_STEP(add),
-                                                                       CASSI_STEP(multiply),
-                                                                       CASSI_STEP(times),
-                                                                       CASSI_STEP(channel_dot),
-                                                                       CASSI_STEP(scale_border),
-                                                                       CASSI_STEP(convolve),
-                                                                       CASSI_STEP(shrink),
-                                                                       CASSI_STEP(grow),
-                                                                       CASSI_STEP(unshuffle),
-                                                                       CASSI_STEP(shuffle),
-                                                                       CASSI_STEP(gelu),
-                                                                       CASSI_STEP(gelu_backward),
-                                                                       CASSI_STEP(gated_gelu),
-                                                                       CASSI_STEP(sigmoid),
-                                                                       CASSI_STEP(sigmoid_backward),
-                                                                       CASSI_STEP(gated_gelu_backward),
-                                                                       CASSI_STEP(hard_sigmoid),
-                                                                       CASSI_STEP(normalize),
-                                                                       CASSI_STEP(hard_sigmoid_backward),
-                                                                       CASSI_STEP(softmax),
-                                                                       CASSI_STEP(normalize_backward),
-                                                                       CASSI_STEP(softmax_backward),
-                                                                       CASSI_STEP(pixel_sum),
-                                                                       CASSI_STEP(correlate),
-                                                                       CASSI_STEP(correlate_strided)};
-#undef CASSI_STEP
-  return steps.at(kind);
-}
-
 const Ring& moved(const Step& step) { return step.out.channels ? step.out : step.in[0]; }
 
 // A step with its tensors.
 struct Bound {
   const Step* step;
-  RowStep* function;
+  Kind kind;
   Batched weight, bias, image;
   Index sums = 0, sums_size = 0;  // a reduction's place among the running sums
+  Index kept = 0;                 // the step's place in a thread's memory
 };
 
 // A rectangle of one sample, at the finest level.
@@ -86,7 +48,7 @@ struct Scheduled {
     const bool loads = work.out.channels > 0;
     const int y = row_at(loads ? tick + 1 : tick);  // loads come early in a tick, and stores late
     const Strided image = work.image;
-    if (y < 0 || image.column != 1) return list;
+    if (y < 0 || image.column != 1 || image.row == 0) return list;
     const Index begin = loads ? 0 : work.owned_begin, end = loads ? work.out.width : work.owned_end;
     for (int c = 0, channels = moved(*work.step).channels; c < channels; ++c)
       for (Index x = begin; x < end; x += PrefetchList::kLineFloats)
@@ -134,12 +96,11 @@ class Call {
     for (const Step& step : plan_.steps) {
       const bool is_result = step.out.channels == 0;
       Bound& bound = steps_.emplace_back(
-          Bound{&step, row_step(step.kind), weight_operand(tensors, step.weight, extent_),
+          Bound{&step, kind_named(step.kind), weight_operand(tensors, step.weight, extent_),
                 weight_operand(tensors, step.bias, extent_), image_operand(tensors, step.image, moved(step), extent_)});
       if (is_result) require_contiguous(checked(tensors, std::max(step.image, step.weight.tensor)));
       if (is_result && step.image >= 0)
         prefer_huge_pages(bound.image.first.data, extent_.batch * bound.image.batch_stride * sizeof(float));
-      if (is_result && step.image < 0) bound.sums_size = sums_size(step);
       const Ring& ring = step.out;
       Index& rows = ring_rows_[ring.level];
       rows = std::max(rows, ring.offset + Index{ring.depth - 1} * ring.slot + ring.channels);
@@ -175,13 +136,18 @@ class Call {
         const Index lines = (window_ >> step.level) / PrefetchList::kLineFloats + 2;
         thread_size_ += whole_vectors(moved(step).channels * lines * sizeof(PrefetchList::Line) / sizeof(float));
       }
-    scratch_start_ = thread_size_;
+    Index scratch = 0;
     for (Bound& bound : steps_) {
-      if (!bound.sums_size) continue;
-      thread_size_ = std::max(thread_size_, scratch_start_ + scratch_size(*bound.step, window_ >> bound.step->level));
-      bound.sums = sums_size_;
-      sums_size_ += bound.sums_size * (bound.step->per_sample ? threads_ + extent_.batch - 1 : threads_);
+      if (!bound.kind.memory) continue;
+      const Memory needed = bound.kind.memory(*bound.step, window_ >> bound.step->level);
+      scratch = std::max(scratch, needed.scratch);
+      bound.kept = thread_size_;
+      thread_size_ += needed.kept;
+      bound.sums = sums_size_, bound.sums_size = needed.sums;
+      sums_size_ += needed.sums * (bound.step->per_sample ? threads_ + extent_.batch - 1 : threads_);
     }
+    scratch_start_ = thread_size_;
+    thread_size_ += scratch;
   }
 
   // Threads take consecutive runs of strips, ordered by sample, row band and tile, so thread + sample is unique.
@@ -237,9 +203,11 @@ class Call {
     work.at_right = right == extent_.width;
     work.pixels = pixels(level);
     work.sums = sums(bound, thread, task.sample);
+    work.kept = memory + bound.kept;
     work.scratch = memory + scratch_start_;
     const int top = std::max(0, task.top - step.margin),
               bottom = std::min<Index>(extent_.height, task.bottom + step.margin);
+    work.first_row = top >> level, work.end_row = bottom >> level;
     return {work, top + step.lag, bottom - (1 << level) + step.lag};
   }
 
@@ -266,7 +234,7 @@ class Call {
         const int y = schedule[i].row_at(tick);
         if (y < 0) continue;
         const auto start = seconds ? Clock::now() : Clock::time_point{};
-        steps_[i].function(work, y);
+        steps_[i].kind.run(work, y);
         if (step.padded) pad(work.out, y);
         if (seconds) seconds[i] += std::chrono::duration<double>(Clock::now() - start).count();
       }
@@ -276,10 +244,10 @@ class Call {
   static void pad(const Rows& rows, int y) {
     const Row row = rows.at(y);
     const Index width = rows.width, end = whole_vectors(width);
-    const IntVec inside = lane_numbers() < static_cast<int32_t>(width - end + kLanes);
+    const IntVec inside = lanes_within(end - kLanes, 0, width);
     for (int c = 0, channels = rows.channels; c < channels; ++c) {
       float* const channel = row[c];
-      if (width < end) store(channel + end - kLanes, (Vec)((IntVec)load(channel + end - kLanes) & inside));
+      if (width < end) store(channel + end - kLanes, keep_lanes(load(channel + end - kLanes), inside));
       store(channel - kLanes, Vec{});
       store(channel + end, Vec{});
     }
@@ -296,7 +264,7 @@ class Call {
         const float* const part = sums(bound, other, sample);
         for (Index i = 0; i < bound.sums_size; i += kLanes) store(total + i, load(total + i) + load(part + i));
       }
-      write_sums(step, total, step.mean ? 1 / pixels(step.level) : 1, bound.weight.sample(sample).data);
+      bound.kind.write(step, total, step.mean ? 1 / pixels(step.level) : 1, bound.weight.sample(sample).data);
     }
   }
 

@@ -66,27 +66,22 @@ struct Work {
   const Step* step;
   Rows out, a, b;
   Strided weight, bias, image;  // the image starts at the task's first column
+  int first_row, end_row;       // of those that the task runs this step at
   int owned_begin, owned_end;   // the columns that stores and reductions take
   bool at_left, at_right;       // whether the row ends where the image does
   float pixels;                 // of one whole image
   float* sums;                  // a reduction's, for this thread
+  float* kept;                  // the step's own, throughout the task
+  float* scratch;               // until the step returns
   PrefetchList* prefetch;
-  float* scratch;  // for one step's own use
 };
 
-using RowStep = void(const Work& work, int y);
-
-RowStep load_row, store_row, fill, copy, add, multiply, times, channel_dot, scale_border;  // elementwise.cpp
-RowStep gelu, gated_gelu, sigmoid, hard_sigmoid, normalize, softmax;                       // activations.cpp
-RowStep gelu_backward, gated_gelu_backward, sigmoid_backward, hard_sigmoid_backward, normalize_backward,
-    softmax_backward;
-RowStep convolve;                                 // convolve.cpp
-RowStep shrink, grow, unshuffle, shuffle;         // resample.cpp
-RowStep pixel_sum, correlate, correlate_strided;  // reductions.cpp
-
-// Floats that a reduction needs for its running sums, and as scratch for rows of `width`.
-Index sums_size(const Step& step);
-Index scratch_size(const Step& step, Index width);
-void write_sums(const Step& step, const float* sums, float factor, float* result);
+// A convolution's weight; for its adjoint, with the window mirrored and the channel axes swapped.
+inline Strided oriented_weight(const Work& work) {
+  const Strided w = work.weight;
+  const WeightShape& shape = work.step->weight;
+  if (!work.step->transposed) return w;
+  return {w.data + (shape.rows - 1) * w.row + (shape.columns - 1) * w.column, w.input, w.output, -w.row, -w.column};
+}
 
 }  // namespace cassi::fused

@@ -1,0 +1,47 @@
+// The table of row steps.
+#include "cpu/fused/kinds.h"
+
+#include <string_view>
+#include <unordered_map>
+
+namespace cassi::fused {
+
+const Kind& kind_named(const std::string& name) {
+  static const std::unordered_map<std::string_view, Kind> kinds = {
+      {"load", {load_row}},
+      {"store", {store_row}},
+      {"zeros", {fill}},
+      {"spread", {fill}},
+      {"copy", {copy}},
+      {"add", {add}},
+      {"multiply", {multiply}},
+      {"times", {times}},
+      {"channel_dot", {channel_dot}},
+      {"scale_border", {scale_border}},
+      {"convolve", {convolve}},
+      {"convolve_blocks", {convolve_blocks, convolve_blocks_memory}},
+      {"shrink", {shrink}},
+      {"grow", {grow}},
+      {"unshuffle", {unshuffle}},
+      {"shuffle", {shuffle}},
+      {"gelu", {gelu}},
+      {"gelu_backward", {gelu_backward}},
+      {"gated_gelu", {gated_gelu}},
+      {"gated_gelu_backward", {gated_gelu_backward}},
+      {"sigmoid", {sigmoid}},
+      {"sigmoid_backward", {sigmoid_backward}},
+      {"hard_sigmoid", {hard_sigmoid}},
+      {"hard_sigmoid_backward", {hard_sigmoid_backward}},
+      {"normalize", {normalize}},
+      {"normalize_backward", {normalize_backward}},
+      {"softmax", {softmax}},
+      {"softmax_backward", {softmax_backward}},
+      {"pixel_sum", {pixel_sum, reduction_memory, write_sums}},
+      {"correlate", {correlate, reduction_memory, write_sums}},
+      {"correlate_strided", {correlate_strided, reduction_memory, write_sums}},
+      {"correlate_blocks", {correlate_blocks, correlate_blocks_memory, write_block_sums}},
+  };
+  return kinds.at(name);
+}
+
+}  // namespace cassi::fused

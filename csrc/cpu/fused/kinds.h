@@ -1,0 +1,49 @@
+// The kinds of row step, and the files that hold them.
+#pragma once
+
+#include "cpu/fused/work.h"
+
+namespace cassi::fused {
+
+// The floats that a step needs at the pointers of these names in `Work`.
+struct Memory {
+  Index sums = 0, kept = 0, scratch = 0;
+};
+
+using RowStep = void(const Work& work, int y);
+using MemoryFor = Memory(const Step& step, Index width);
+using WriteSums = void(const Step& step, float* sums, float factor, float* result);
+
+struct Kind {
+  RowStep* run;
+  MemoryFor* memory = nullptr;
+  WriteSums* write = nullptr;  // turns a reduction's running sums into its result
+};
+
+const Kind& kind_named(const std::string& name);
+
+// elementwise.cpp
+RowStep load_row, store_row, fill, copy, add, multiply, times, channel_dot, scale_border;
+
+// activations.cpp
+RowStep gelu, gated_gelu, sigmoid, hard_sigmoid, normalize, softmax;
+RowStep gelu_backward, gated_gelu_backward, sigmoid_backward, hard_sigmoid_backward, normalize_backward,
+    softmax_backward;
+
+// convolve.cpp
+RowStep convolve;
+
+// blocks.cpp
+RowStep convolve_blocks, correlate_blocks;
+MemoryFor convolve_blocks_memory, correlate_blocks_memory;
+WriteSums write_block_sums;
+
+// resample.cpp
+RowStep shrink, grow, unshuffle, shuffle;
+
+// reductions.cpp
+RowStep pixel_sum, correlate, correlate_strided;
+MemoryFor reduction_memory;
+WriteSums write_sums;
+
+}  // namespace cassi::fused
