@@ -83,6 +83,13 @@ def examples(
     def correction() -> tuple[Tensor, ...]:
         return conv(3, 1), vector(1), dw(2 * c), conv(2 * c, c), dw(c), conv(c, c)
 
+    def gated() -> tuple[Tensor, ...]:
+        return image(c), image(c), vector(batch, c)
+
+    def attention_block() -> tuple[Tensor, ...]:
+        basis = (torch.randn(c, *line).expand(batch, c, height, width) for line in ((1, width), (height, 1)))
+        return *basis, conv(c, c, 3), vector(c), conv(c, c, 3), vector(c)
+
     return {
         "convolution": lambda: of(convolution.convolution, image(wide), conv(wide, c), None, image(c)),
         "convolution/dense": lambda: of(
@@ -143,9 +150,8 @@ def examples(
         ),
         "refine_mask": lambda: of(projection.refine_mask, image(c), image(1), *refinement(c + 1), *refinement(c)),
         "learned_projection": lambda: of(projection.learned_projection, image(c), image(c), image(1), *correction()),
-        "attention_features": lambda: of(
-            channel_attention.attention_features, image(c), conv(c, c, 3), vector(c), conv(c, c, 3), vector(c)
-        ),
-        "gated_residual": lambda: of(channel_attention.gated_residual, image(c), image(c), vector(batch, c)),
+        "first_block": lambda: of(channel_attention.first_block, image(wide), conv(wide, c), *attention_block()),
+        "next_block": lambda: of(channel_attention.next_block, *gated(), *attention_block()),
+        "prior_output": lambda: of(channel_attention.prior_output, *gated(), image(wide), conv(c, wide)),
         "separable_convolution": lambda: of(projection.separable_convolution, image(c), dw(c), conv(c, c)),
     }

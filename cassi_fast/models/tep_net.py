@@ -1,5 +1,6 @@
 """TEP-net (Jin, Wei and Xiao, ACCV 2022): half-quadratic splitting with a prior of multi-spectral channel attention."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -12,8 +13,7 @@ from cassi_fast.models.config import ModelConfig
 from cassi_fast.models.inputs import charbonnier, checked_measurement, checked_truth, first_estimate, scaled_band_sum
 from cassi_fast.models.ldm_dun.projections import GAPProjection
 from cassi_fast.models.parameters import bias_for, kernel
-from cassi_fast.ops.network.channel_attention import attention_features, gated_residual
-from cassi_fast.ops.network.convolution import convolution
+from cassi_fast.ops.network.channel_attention import first_block, next_block, prior_output
 from cassi_fast.physics.camera import CASSI
 
 GRID = 7
@@ -50,50 +50,52 @@ class TEPNetConfig(ModelConfig):
             raise ValueError(f"expected a width divisible by 16 and by g = {self.shuffle_groups}, got {self.width}")
 
 
-class DCTPooling(nn.Module):
-    """Averages (B, C, H, W) to a 7 × 7 grid, and takes one orthonormal DCT-II coefficient per sixteenth of C."""
+class DCTBasis(nn.Module):
+    """The weights that average an image to a 7 × 7 grid and take one orthonormal DCT-II coefficient of that.
+
+    Each sixteenth of the channels has its own frequency.
+    """
 
     cosines: Tensor
-    choice: Tensor
 
     def __init__(self, width: int) -> None:
         super().__init__()
         cells = torch.arange(GRID, dtype=torch.float64)
         cosines = F.normalize(torch.cos(math.pi / GRID * cells[:, None] * (cells + 0.5)))
-        choice = torch.eye(GRID**2)[[GRID * row + column for row, column in FREQUENCIES]]
-        self.register_buffer("cosines", cosines.float(), persistent=False)
-        self.register_buffer("choice", choice.repeat_interleave(width // len(FREQUENCIES), 0), persistent=False)
+        frequencies = torch.tensor(FREQUENCIES).T.repeat_interleave(width // len(FREQUENCIES), 1)
+        self.register_buffer("cosines", cosines[frequencies].float(), persistent=False)  # (2, C, 7)
 
-    def forward(self, x: Tensor) -> Tensor:
-        rows, columns = (self._waves(size).to(x.dtype) for size in x.shape[2:])
-        return ((rows @ (x @ columns.T)).flatten(2) * self.choice).sum(2)
+    def forward(self, batch: int, height: int, width: int) -> tuple[Tensor, Tensor]:
+        """Their two factors (B, C, H, W): one varies along the rows, and the other along the columns."""
+        shape = batch, -1, height, width
+        return self._waves(1, width)[:, None].expand(shape), self._waves(0, height)[..., None].expand(shape)
 
-    def _waves(self, size: int) -> Tensor:
-        """Adaptive average pooling and the DCT along one axis, as one matrix (7, size)."""
+    def _waves(self, axis: int, size: int) -> Tensor:
+        """Adaptive average pooling and the DCT along one axis: (C, size)."""
         cell, pixel = (torch.arange(count, device=self.cosines.device) for count in (GRID, size))
         overlap = ((pixel + 1) * GRID > cell[:, None] * size) & (pixel * GRID < (cell[:, None] + 1) * size)
-        return self.cosines @ (overlap.to(self.cosines.dtype) / overlap.sum(1, keepdim=True))
+        return self.cosines[axis] @ (overlap.to(self.cosines.dtype) / overlap.sum(1, keepdim=True))
 
 
 class AttentionBlock(nn.Module):
-    """The residual shuffled multi-spectral channel attention block."""
+    """The weights and the gate of a residual shuffled multi-spectral channel attention block."""
 
     def __init__(self, width: int, shuffle_groups: int) -> None:
         super().__init__()
         self.shuffle_groups = shuffle_groups
         self.first, self.second = kernel(width, width, 3), kernel(width, width, 3)
         self.first_bias, self.second_bias = bias_for(self.first), bias_for(self.second)
-        self.pool = DCTPooling(width)
         # Before a dense layer the shuffle would only permute weights, so each gate sees just its neighbours.
         self.correlate = nn.Conv1d(1, 1, NEIGHBOURS, padding=NEIGHBOURS // 2)
 
-    def gate(self, features: Tensor) -> Tensor:
-        shuffled = self.pool(features).unflatten(1, (self.shuffle_groups, -1)).mT
-        return self.correlate(shuffled.flatten(1)[:, None]).sigmoid().view_as(shuffled).mT.flatten(1)
+    @property
+    def layers(self) -> tuple[Tensor, ...]:
+        return self.first, self.first_bias, self.second, self.second_bias
 
-    def forward(self, x: Tensor) -> Tensor:
-        features = attention_features(x, self.first, self.first_bias, self.second, self.second_bias)
-        return gated_residual(x, features, self.gate(features))
+    def forward(self, descriptors: Tensor) -> Tensor:
+        """The gate (B, C)."""
+        shuffled = descriptors.to(self.first.dtype).flatten(1).unflatten(1, (self.shuffle_groups, -1)).mT
+        return self.correlate(shuffled.flatten(1)[:, None]).sigmoid().view_as(shuffled).mT.flatten(1)
 
 
 class Stage(nn.Module):
@@ -101,14 +103,16 @@ class Stage(nn.Module):
         super().__init__()
         self.project = GAPProjection(penalised=True)
         self.embedding = kernel(config.bands, config.width)
-        self.blocks = nn.Sequential(
-            *(AttentionBlock(config.width, config.shuffle_groups) for _ in range(config.blocks))
-        )
+        self.blocks = nn.ModuleList(AttentionBlock(config.width, config.shuffle_groups) for _ in range(config.blocks))
         self.mapping = nn.Parameter(torch.zeros(config.bands, config.width, 1, 1))
 
-    def forward(self, v: Tensor, y: Tensor, camera: CASSI) -> Tensor:
+    def forward(self, v: Tensor, y: Tensor, camera: CASSI, basis: tuple[Tensor, Tensor]) -> Tensor:
         x = self.project(v, y, camera)
-        return convolution(self.blocks(convolution(x, self.embedding)), self.mapping, residual=x)
+        blocks: list[Any] = list(self.blocks)
+        t, features, descriptors = first_block(x, self.embedding, *basis, *blocks[0].layers)
+        for before, block in itertools.pairwise(blocks):
+            t, features, descriptors = next_block(t, features, before(descriptors), *basis, *block.layers)
+        return prior_output(t, features, blocks[-1](descriptors), x, self.mapping)
 
 
 class TEPNet(nn.Module):
@@ -126,6 +130,7 @@ class TEPNet(nn.Module):
         super().__init__()
         self.config = TEPNetConfig.create(stages=stages, **settings)
         self.stages = nn.ModuleList(Stage(self.config) for _ in range(stages))
+        self.basis = DCTBasis(self.config.width)
 
     def forward(self, y: Tensor, camera: CASSI) -> Tensor:
         """The cube (B, L, H, W) for the plain band sum ``y`` (B, H, W'). The batch may be left out."""
@@ -141,6 +146,7 @@ class TEPNet(nn.Module):
     def _unfold(self, y: Tensor, camera: CASSI) -> tuple[Tensor, Tensor | None]:
         y, unit = scaled_band_sum(checked_measurement(y, camera, self.config, next(self.parameters())), self.config)
         x = first_estimate(y, camera)
+        basis = self.basis(len(y), *camera.scene_shape)
         for stage in self.stages:
-            x = stage(x, y, camera)
+            x = stage(x, y, camera, basis)
         return x, unit

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 import cassi_fast as cf
 from benchmarks.tep_net import plain_forward
 from benchmarks.timing import relative_error
-from cassi_fast.models.tep_net import FREQUENCIES, DCTPooling
+from cassi_fast.models.tep_net import FREQUENCIES, DCTBasis
 
 
 def random_model(**settings):
@@ -22,7 +22,8 @@ def test_the_pooling_is_scipys_dct_of_the_averaged_grid(size):
     x = torch.randn(2, 32, *size)
     spectrum = scipy.fft.dctn(F.adaptive_avg_pool2d(x, 7).numpy(), axes=(2, 3), norm="ortho")
     expected = np.stack([spectrum[:, channel, *FREQUENCIES[channel // 2]] for channel in range(32)], 1)
-    torch.testing.assert_close(DCTPooling(32)(x), torch.from_numpy(expected))
+    along_rows, along_columns = DCTBasis(32)(2, *size)
+    torch.testing.assert_close((x * along_rows * along_columns).sum((2, 3)), torch.from_numpy(expected))
 
 
 def test_each_g_gives_another_function():
@@ -39,7 +40,7 @@ def test_each_g_gives_another_function():
 @pytest.mark.parametrize("backend", ["torch", "native", "triton"])
 def test_outputs_and_gradients_match_plain_layers(backend):
     device = "cuda" if backend == "triton" and torch.cuda.is_available() else "cpu"
-    model, mask, truth = random_model(bands=5, blocks=1), torch.rand(9, 13), torch.rand(2, 5, 9, 13)
+    model, mask, truth = random_model(bands=5), torch.rand(9, 13), torch.rand(2, 5, 9, 13)
     camera = cf.CASSI(mask, bands=5)
     y = camera(truth)
     expected = plain_forward(model, y, mask)

@@ -6,7 +6,7 @@ import torch
 from benchmarks.operations import Example, examples
 from benchmarks.timing import relative_error
 from cassi_fast.ops import backends
-from cassi_fast.ops.fused import together
+from cassi_fast.ops.fused import computed, joining
 from cassi_fast.ops.network.convolution import convolution
 from tests.network.test_operations import NAMES, check_against_definition, results_and_gradients
 
@@ -116,11 +116,9 @@ def test_nan_is_not_hidden(name, device):
 
 def test_joined_operations_match_separate_ones(device):
     def twice(x, weight):
-        def calls():
+        with joining(x):
             once = convolution(x, weight, activate=True)
-            return convolution(once, weight, residual=x), once
-
-        return together(calls, x)
+            return computed(convolution(once, weight, residual=x), once)
 
     tensors = [torch.randn(shape, device=device, requires_grad=True) for shape in ((2, 5, 3, 4), (5, 5, 3, 3))]
     check_against_definition(Example(twice, tensors))

@@ -1,14 +1,14 @@
 """The U-shaped denoiser of one stage."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from cassi_fast.models.padding import reflect_to_multiple
 from cassi_fast.models.parameters import depthwise, kernel
-from cassi_fast.ops.fused import together
+from cassi_fast.ops.fused import computed, joining
 from cassi_fast.ops.network import interactions
 from cassi_fast.ops.network.convolution import convolution
 from cassi_fast.ops.network.folds import compose
@@ -109,17 +109,17 @@ class Denoiser(nn.Module):
             nn.init.zeros_(self.mapping)  # so that training starts from the projections alone
 
     def forward(self, x: Tensor, priors: Sequence[Tensor | None], previous: Features | None) -> tuple[Tensor, Features]:
-        def block(index: int, entry: Callable[[], Tensor], then: Callable[[Tensor], Any] = lambda t: t) -> Any:
-            def interact(t: Tensor) -> Any:
-                return then(t if previous is None else self.stage_interactions[index](t, *previous.for_block(index)))
-
-            return self.blocks[index](entry, priors[BLOCK_LEVELS[index]], interact)
+        def block(index: int, t: Tensor) -> Tensor:
+            t = self.blocks[index](t, priors[BLOCK_LEVELS[index]])
+            return t if previous is None else self.stage_interactions[index](t, *previous.for_block(index))
 
         padded = reflect_to_multiple(x, 8)
-        e1 = block(0, lambda: convolution(padded, self.embedding))
-        e2 = block(1, lambda: self.downs[0](e1))
-        e3 = block(2, lambda: self.downs[1](e2))
-        k1, k2 = together(lambda: [mix(e1, e2, e3) for mix in self.block_interactions], x)
-        d2 = block(3, lambda: self.ups[0](e3, k2))
-        d1, result = block(4, lambda: self.ups[1](d2, k1), lambda t: (t, convolution(t, self.mapping, residual=padded)))
+        with joining(x):
+            e1 = computed(block(0, convolution(padded, self.embedding)))
+            e2 = computed(block(1, self.downs[0](e1)))
+            e3 = computed(block(2, self.downs[1](e2)))
+            k1, k2 = computed(*[mix(e1, e2, e3) for mix in self.block_interactions])
+            d2 = computed(block(3, self.ups[0](e3, k2)))
+            d1 = block(4, self.ups[1](d2, k1))
+            d1, result = computed(d1, convolution(d1, self.mapping, residual=padded))
         return result[..., : x.shape[2], : x.shape[3]], Features(k1, k2, e3, d2, d1)

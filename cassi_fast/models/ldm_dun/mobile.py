@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from cassi_fast.models.parameters import depthwise, kernel
+from cassi_fast.ops.fused import computed
 from cassi_fast.ops.network.mobile import mobile_hidden, mobile_output, squeeze_gate
 
 
@@ -18,7 +19,7 @@ class Mobile(nn.Module):
         self.skip = kernel(inputs, outputs) if inputs != outputs else None
 
     def gate(self, mean: Tensor) -> Tensor:
-        return squeeze_gate(mean[..., None, None], self.squeeze, self.excite).flatten(1)
+        return computed(squeeze_gate(mean[..., None, None], self.squeeze, self.excite)).flatten(1)
 
     def forward(self, x: Tensor, *, unshuffle_by: int = 1, residual: bool = False) -> Tensor:
         hidden, mean, *skip = mobile_hidden(x, self.expand, self.depthwise, self.skip, unshuffle_by=unshuffle_by)

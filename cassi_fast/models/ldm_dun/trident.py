@@ -1,41 +1,37 @@
 """The Trident Transformer block: a spatial, a cross-spectral and a cross-prior flow, then a feed-forward."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
-
 from torch import Tensor, nn
 
 from cassi_fast.models.parameters import bias_for, depthwise, kernel, ones
-from cassi_fast.ops.fused import together
+from cassi_fast.ops.fused import computed
 from cassi_fast.ops.network import folds, trident
 
 from .config import LDMDUNConfig
 from .mobile import Mobile
 from .prior import TOKEN_WIDTH
 
-R = TypeVar("R")
-
 
 class SpatialFlow(nn.Module):
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, split: bool) -> None:
         super().__init__()
+        self.split = split
         self.norm = ones(channels)
         self.mobile = Mobile(channels, 2 * channels, channels)
         self.to_map = kernel(channels, 1)
 
-    def hidden(self, x: Tensor, split: bool) -> tuple[Tensor, ...]:
-        """The Mobile block's hidden channels and their mean."""
-        return trident.spatial_hidden(x, self.norm, self.mobile.expand, self.mobile.depthwise, split=split)
-
-    def forward(self, x: Tensor, hidden: Tensor, gate: Tensor, split: bool) -> tuple[Tensor, Tensor]:
-        """G(m), and the map σ that modulates the cross-spectral flow."""
-        return trident.spatial_flow(x, hidden, self.norm, gate, self.mobile.project, self.to_map, split=split)
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        """``x``, computed along the way; G(m); and the map σ that modulates the cross-spectral flow."""
+        mobile, split = self.mobile, self.split
+        hidden, mean = trident.spatial_hidden(x, self.norm, mobile.expand, mobile.depthwise, split=split)
+        x, hidden, mean = computed(x, hidden, mean)
+        gate = mobile.gate(mean)
+        return x, *trident.spatial_flow(x, hidden, self.norm, gate, mobile.project, self.to_map, split=split)
 
 
 class CrossSpectralFlow(nn.Module):
-    def __init__(self, channels: int, heads: int) -> None:
+    def __init__(self, channels: int, heads: int, split: bool) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.split = heads, split
         self.norm = ones(channels)
         self.map_down = depthwise(1, 2)
         self.map_down_bias = bias_for(self.map_down)
@@ -51,10 +47,8 @@ class CrossSpectralFlow(nn.Module):
         self.up = depthwise(2 * channels, 4)
         self.project = kernel(2 * channels, channels)
 
-    def inputs(
-        self, x: Tensor, spatial_map: Tensor, split: bool, query_down: Tensor | None, token_keys: Tensor | None
-    ) -> tuple[Tensor, ...]:
-        """What `forward` takes; then, given the cross-prior flow's keys, its attention, whose queries come from v."""
+    def inputs(self, x: Tensor, spatial_map: Tensor, *to_tokens: Tensor) -> tuple[Tensor, ...]:
+        """What `forward` takes; then, given the cross-prior flow's weights for it, v's attention to the tokens."""
         return trident.attention_inputs(
             x,
             spatial_map,
@@ -68,16 +62,15 @@ class CrossSpectralFlow(nn.Module):
             self.v_expand_bias,
             self.v_local,
             self.v_down,
-            query_down,
-            token_keys,
-            split=split,
+            *to_tokens,
+            split=self.split,
             heads=self.heads,
         )
 
     def forward(self, products: Tensor, squared_norms: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """e and its mean."""
         attention = folds.channel_attention(products, squared_norms, self.temperature, self.v_mix)
-        return trident.cross_spectral_flow(values, attention, self.up, self.project)
+        return computed(*trident.cross_spectral_flow(values, attention, self.up, self.project))
 
 
 class Exchange(nn.Module):
@@ -91,7 +84,7 @@ class Exchange(nn.Module):
         self.mix = kernel(channels, channels)
 
     def forward(self, mean: Tensor) -> Tensor:
-        return trident.exchange_gate(mean[..., None, None], self.squeeze, self.norm, self.excite).flatten(1)
+        return computed(trident.exchange_gate(mean[..., None, None], self.squeeze, self.norm, self.excite)).flatten(1)
 
 
 class CrossPriorFlow(nn.Module):
@@ -144,11 +137,10 @@ class TridentBlock(nn.Module):
 
     def __init__(self, config: LDMDUNConfig, level: int, with_prior: bool) -> None:
         super().__init__()
-        width, heads = config.width * 2**level, 2**level
-        self.split = level > 0
-        channels = width // 2 if self.split else width
-        self.spatial = SpatialFlow(channels)
-        self.spectral = CrossSpectralFlow(channels, heads)
+        width, heads, split = config.width * 2**level, 2**level, level > 0
+        channels = width // 2 if split else width
+        self.spatial = SpatialFlow(channels, split)
+        self.spectral = CrossSpectralFlow(channels, heads, split)
         self.exchange = Exchange(channels, width)
         self.with_prior = with_prior
         if with_prior:
@@ -156,24 +148,16 @@ class TridentBlock(nn.Module):
             self.merge = Merge(channels, width, config)
         self.feed_forward = FeedForward(width)
 
-    def forward(self, entry: Callable[[], Tensor], tokens: Tensor | None, then: Callable[[Tensor], R]) -> R:
-        """then(Block(entry())). Both are fused operations, which a GPU runs within the block's first and last pass."""
-        query_down, keys, values = (self.prior.query_down, *self.prior(tokens)) if self.with_prior else [None] * 3
-        x, hidden, mean = together(lambda: (t := entry(), *self.spatial.hidden(t, self.split)), self.spatial.norm)
-        hidden_gate = self.spatial.mobile.gate(mean)
+    def forward(self, x: Tensor, tokens: Tensor | None) -> Tensor:
+        x, spatial, spatial_map = self.spatial(x)
+        if not self.with_prior:
+            spatial, *inputs = computed(spatial, *self.spectral.inputs(x, spatial_map))
+            e, mean = self.spectral(*inputs)
+            return self.feed_forward(trident.exchange(x, spatial, e, self.exchange(mean), self.exchange.mix))
 
-        def flows() -> tuple[Tensor, ...]:
-            spatial, spatial_map = self.spatial(x, hidden, hidden_gate, self.split)
-            return spatial, *self.spectral.inputs(x, spatial_map, self.split, query_down, keys)
-
-        spatial, products, squared_norms, spectral_values, *attention = together(flows, x)
-        e, mean = self.spectral(products, squared_norms, spectral_values)
-        gate, mix = self.exchange(mean), self.exchange.mix
-        prior: Any = (values, self.prior.up, *self.merge(self.prior.project)) if self.with_prior else ()
-
-        def merged() -> Tensor:
-            if not self.with_prior:
-                return trident.exchange(x, spatial, e, gate, mix)
-            return trident.cross_prior_merge(x, spatial, e, attention[0], gate, mix, *prior, summed=self.merge.summed)
-
-        return together(lambda: then(self.feed_forward(merged())), x)
+        prior, merge = self.prior, self.merge
+        keys, values = prior(tokens)
+        spatial, *inputs, attention = computed(spatial, *self.spectral.inputs(x, spatial_map, prior.query_down, keys))
+        e, mean = self.spectral(*inputs)
+        weights = self.exchange(mean), self.exchange.mix, values, prior.up, *merge(prior.project)
+        return self.feed_forward(trident.cross_prior_merge(x, spatial, e, attention, *weights, summed=merge.summed))

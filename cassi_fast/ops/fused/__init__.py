@@ -1,6 +1,6 @@
 """Chains of convolutions and activations, written once on `steps` and run as one kernel on any backend."""
 
-from .joining import together
+from .joining import computed, joining
 from .operation import Image, Weight, fused
 
-__all__ = ["Image", "Weight", "fused", "together"]
+__all__ = ["Image", "Weight", "computed", "fused", "joining"]

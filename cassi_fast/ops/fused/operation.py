@@ -112,6 +112,10 @@ def _prepare(
 prepare_once = functools.lru_cache(4096)(_prepare)
 
 
+def specs_of(tensors: Tensors) -> Specs:
+    return tuple([None if tensor is None else (tensor.shape, tensor.dtype, tensor.device) for tensor in tensors])
+
+
 def _allocate(
     prepare: Callable[..., Any],
     name: str,
@@ -121,8 +125,7 @@ def _allocate(
     dtype: torch.dtype,
     backend: str,
 ) -> tuple[Program, list[Tensor]]:
-    specs = tuple([None if tensor is None else (tensor.shape, tensor.dtype, tensor.device) for tensor in tensors])
-    program, results = prepare(name, specs, tuple(options), tuple(wanted), dtype)
+    program, results = prepare(name, specs_of(tensors), tuple(options), tuple(wanted), dtype)
     first = cast(Tensor, tensors[0])
     if backend == "native":
         return program, [first.new_empty(shape, dtype=dtype) for shape, dtype in results]
