@@ -14,6 +14,7 @@ from cassi_fast.models.inputs import charbonnier, checked_measurement, checked_t
 from cassi_fast.models.ldm_dun.projections import GAPProjection
 from cassi_fast.models.parameters import bias_for, kernel
 from cassi_fast.ops.network.channel_attention import first_block, next_block, prior_output
+from cassi_fast.ops.network.convolution import convolution
 from cassi_fast.physics.camera import CASSI
 
 GRID = 7
@@ -95,7 +96,8 @@ class AttentionBlock(nn.Module):
     def forward(self, descriptors: Tensor) -> Tensor:
         """The gate (B, C)."""
         shuffled = descriptors.to(self.first.dtype).flatten(1).unflatten(1, (self.shuffle_groups, -1)).mT
-        return self.correlate(shuffled.flatten(1)[:, None]).sigmoid().view_as(shuffled).mT.flatten(1)
+        mixed = convolution(shuffled.flatten(1)[:, None, None], self.correlate.weight[None], self.correlate.bias)
+        return mixed.sigmoid().reshape(shuffled.shape).mT.flatten(1)
 
 
 class Stage(nn.Module):

@@ -120,7 +120,7 @@ def test_winograd_blocks_cut_by_borders_threads_and_tiles(size, count, instructi
 def test_winograd_blocks_ignore_what_an_earlier_call_left(name, instruction_set):
     """A block mixes its pixels, so one stale row or column would spoil results that do not depend on it."""
     stale = examples(1, 16, 600, 32)[name]()
-    stale.tensors = [torch.full_like(tensor, torch.nan, requires_grad=True) for tensor in stale.tensors]
+    stale.tensors = [torch.full_like(t, torch.nan, requires_grad=t.requires_grad) for t in stale.tensors]
     with threads(3):
         results_and_gradients(stale)
         check_against_definition(examples(2, 20, 532, 24)[name]())

@@ -15,7 +15,7 @@ _IN_PLACE = {"add", "multiply", "times", "scale_border", "normalize", "softmax",
 _IN_PLACE |= {f"{kind}_backward" for kind in _IN_PLACE}
 
 _BLOCK_ROWS = 4
-_FEWEST_BLOCK_CHANNELS = 8  # with fewer, Winograd's transforms cost more than they save
+_FEWEST_BLOCK_CHANNELS = 12  # with fewer, Winograd's transforms cost more than they save
 
 
 class Ring(NamedTuple):

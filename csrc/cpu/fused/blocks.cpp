@@ -12,7 +12,9 @@ using namespace winograd;
 
 constexpr int kPlanes = kPoints * kPoints;
 constexpr Index kSpan = kResults * kLanes;  // pixels under one vector of blocks
-constexpr int kMostVectors = 2;             // of blocks at a time; more would push the rings out of the cache
+// Vectors of blocks that a weight's gradient takes at a time. Fewer would spend too long on adding to the running sums,
+// and more would push the rings out of the cache.
+constexpr int kGradientVectors = 2;
 
 // One matrix for each pair of points. An odd number of vectors apart, they spread over the cache's sets.
 struct Planes {
@@ -20,7 +22,9 @@ struct Planes {
   Index pitch, size;
 
   Planes(float* data, Index rows, Index columns)
-      : data(data), pitch(whole_vectors(columns)), size((rows * vectors_in(columns) | 1) * kLanes) {}
+      : data(data), pitch(whole_vectors(columns)), size(floats(rows, columns) / kPlanes) {}
+
+  static Index floats(Index rows, Index columns) { return kPlanes * (rows * vectors_in(columns) | 1) * kLanes; }
 
   float* operator[](Index plane) const { return data + plane * size; }
 
@@ -38,9 +42,17 @@ struct Planes {
   }
 };
 
-Planes weight_planes(float* data, Index inputs, Index outputs) { return {data, inputs, outputs}; }
-Planes pixel_planes(float* data, Index channels, int vectors) { return {data, channels, vectors * kLanes}; }
-Planes gradient_planes(float* data, Index channels, int vectors) { return {data, vectors * kLanes, channels}; }
+// For some vectors of blocks: the transformed input has a block to a lane, and the transformed result a channel.
+struct BlockPlanes {
+  Planes pixels, results;
+
+  BlockPlanes(float* data, Index inputs, Index outputs, int vectors)
+      : pixels(data, inputs, vectors * kLanes), results(pixels[kPlanes], vectors * kLanes, outputs) {}
+
+  static Index floats(Index inputs, Index outputs, int vectors) {
+    return Planes::floats(inputs, vectors * kLanes) + Planes::floats(vectors * kLanes, outputs);
+  }
+};
 
 Product plane_by_plane(Planes weight, Planes in, Planes out, const Work& work) {
   Product p;
@@ -50,17 +62,6 @@ Product plane_by_plane(Planes weight, Planes in, Planes out, const Work& work) {
   p.out = {out.data, out.pitch}, p.out_group = out.size;
   p.prefetch = work.prefetch;
   return p;
-}
-
-// Calls body(x, vectors) for runs of blocks of nearly equal length.
-template <typename Body>
-void for_runs(Index width, Body body) {
-  const Index all = (width + kSpan - 1) / kSpan;
-  for (Index done = 0, runs = (all + kMostVectors - 1) / kMostVectors; runs > 0; --runs) {
-    const int vectors = static_cast<int>((all - done + runs - 1) / runs);
-    body(done * kSpan, vectors);
-    done += vectors;
-  }
 }
 
 void transform_weights(Planes to, Strided w, int inputs, int outputs) {
@@ -79,12 +80,12 @@ void transform_weights(Planes to, Strided w, int inputs, int outputs) {
 
 // The 6 × 6 pixels around each block, a block to a lane. Rows that the task never makes would spoil the whole block,
 // and no result of the task depends on them, so they count as zero.
-void transform_pixels(Planes to, const Work& work, const Rows& image, int y, Index left, int vectors) {
+void transform_pixels(Planes to, const Work& work, const Rows& image, int y, Index left, int blocks) {
   Row rows[kPoints];
   for (int r = 0; r < kPoints; ++r) rows[r] = image.at(y + r - 1 <= work.end_row ? y + r - 1 : -1);
   const Index padding = whole_vectors(image.width);
   for (int c = 0, channels = image.channels; c < channels; ++c)
-    for (int v = 0; v < vectors; ++v) {
+    for (int v = 0; v * kLanes < blocks; ++v) {
       const Index x = left + v * kSpan;
       const auto read = [&](int r) CASSI_LAMBDA {
         const float* const row = rows[r][c];
@@ -101,25 +102,34 @@ void transform_pixels(Planes to, const Work& work, const Rows& image, int y, Ind
     }
 }
 
-void write_results(Planes from, const Work& work, int y, Index left, int vectors) {
+// From a channel to a lane, back to rows.
+void write_results(Planes from, const Work& work, int y, Index left, int blocks) {
+  const int height = std::min(kResults, work.end_row - y), channels = work.out.channels;
   Row rows[kResults];
-  for (int r = 0; r < kResults; ++r) rows[r] = work.out.at(y + r);
-  const int height = work.end_row - y;
-  const Index width = work.out.width;
-  for (int c = 0, channels = work.out.channels; c < channels; ++c) {
-    const Vec bias = splat(work.bias.data ? work.bias.data[c * work.bias.output] : 0);
-    for (int v = 0; v < vectors; ++v) {
-      const Index x = left + v * kSpan;
-      const auto write = [&](int r, const Line<kResults>& line) CASSI_LAMBDA {
-        if (r >= height) return;
-        Vec pixels[] = {line[0], line[1], line[2], line[3]};
-        gather(pixels);
+  for (int r = 0; r < height; ++r) rows[r] = work.out.at(y + r);
+  for (int first = 0; first < channels; first += kLanes) {
+    Vec bias{};
+    for (int i = 0; work.bias.data && i < std::min(kLanes, channels - first); ++i)
+      bias[i] = work.bias.data[(first + i) * work.bias.output];
+    for (int block = 0; block < blocks; block += kLanes / kResults) {
+      Vec pixels[kResults][kLanes];
+      for (int i = 0; i < kLanes / kResults; ++i)
+        along_both_axes<kPoints, kResults, to_results>(
+            [&](int across) CASSI_LAMBDA { return from.get(across, (block + i) * from.pitch + first); },
+            [&](int r, const Line<kResults>& line) CASSI_LAMBDA {
+              CASSI_UNROLL
+              for (int j = 0; j < kResults; ++j) pixels[r][i * kResults + j] = line[j] + bias;
+            });
+      for (int r = 0; r < height; ++r) {
+        Vec square[kLanes];
         CASSI_UNROLL
-        for (int i = 0; i < kResults; ++i)
-          if (x + i * kLanes < width) store(rows[r][c] + x + i * kLanes, pixels[i] + bias);
-      };
-      along_both_axes<kPoints, kResults, to_results>(
-          [&](int across) CASSI_LAMBDA { return from.get(across, c * from.pitch + v * kLanes); }, write);
+        for (int i = 0; i < kLanes; ++i) square[i] = pixels[r][i];
+        gather(square);
+        float* to = rows[r][first] + left + block * kResults;
+        CASSI_UNROLL
+        for (int i = 0; i < kLanes; ++i, to += rows[r].pitch)
+          if (first + i < channels) store(to, square[i]);
+      }
     }
   }
 }
@@ -157,61 +167,50 @@ void transform_gradients(Planes to, const Work& work, int y, Index left, int blo
 void convolve_blocks(const Work& work, int y) {
   if ((y - work.first_row) % kResults) return;
   const int inputs = work.a.channels, outputs = work.out.channels;
-  const Planes weights = weight_planes(work.kept, inputs, outputs);
+  const Planes weights(work.kept, inputs, outputs);
   if (y == work.first_row) transform_weights(weights, oriented_weight(work), inputs, outputs);
 
-  for_runs(work.out.width, [&](Index left, int vectors) {
-    // Each plane's product goes where the plane before it was.
-    const Planes products = pixel_planes(work.scratch, std::max(inputs, outputs), vectors);
-    const Planes pixels = pixel_planes(products[1], std::max(inputs, outputs), vectors);
-    transform_pixels(pixels, work, work.a, y, left, vectors);
-    Product p = plane_by_plane(weights, pixels, products, work);
-    p.outputs = outputs, p.inputs = inputs;
-    p.weight.output = 1, p.weight.input = weights.pitch;
+  const BlockPlanes planes(work.scratch, inputs, outputs, 1);
+  Product p = plane_by_plane(planes.pixels, weights, planes.results, work);
+  p.inputs = inputs;
+  p.weight.output = 1, p.weight.input = planes.pixels.pitch;
+  for (Index left = 0, end = whole_vectors(work.out.width); left < end; left += kSpan) {
+    const int blocks = p.outputs = std::min(kSpan, end - left) / kResults;
+    transform_pixels(planes.pixels, work, work.a, y, left, blocks);
     multiply_matrices(p);
-    write_results(products, work, y, left, vectors);
-  });
+    write_results(planes.results, work, y, left, blocks);
+  }
 }
 
 void correlate_blocks(const Work& work, int y) {
   if ((y - work.first_row) % kResults) return;
   const int inputs = work.b.channels, outputs = work.a.channels;
-  const Planes sums = weight_planes(work.sums, inputs, outputs);
-
-  for_runs(work.owned_end, [&](Index left, int vectors) {
-    const Planes pixels = pixel_planes(work.scratch, inputs, vectors);
-    const Planes gradients = gradient_planes(pixels[kPlanes], outputs, vectors);
-    const int blocks = std::min<Index>(vectors * kLanes, (work.owned_end - left + kResults - 1) / kResults);
-    transform_pixels(pixels, work, work.b, y, left, vectors);
-    transform_gradients(gradients, work, y, left, blocks);
-    Product p = plane_by_plane(pixels, gradients, sums, work);
-    p.outputs = inputs, p.inputs = blocks;
-    p.weight.output = pixels.pitch, p.weight.input = 1;
-    p.addend = p.out;
+  const BlockPlanes planes(work.scratch, inputs, outputs, kGradientVectors);
+  Product p = plane_by_plane(planes.pixels, planes.results, Planes(work.sums, inputs, outputs), work);
+  p.outputs = inputs;
+  p.weight.output = planes.pixels.pitch, p.weight.input = 1;
+  p.addend = p.out;
+  for (Index left = 0; left < work.owned_end; left += kGradientVectors * kSpan) {
+    const int blocks = p.inputs = (std::min(kGradientVectors * kSpan, work.owned_end - left) + kResults - 1) / kResults;
+    transform_pixels(planes.pixels, work, work.b, y, left, blocks);
+    transform_gradients(planes.results, work, y, left, blocks);
     multiply_matrices(p);
-  });
+  }
 }
 
 Memory convolve_blocks_memory(const Step& step, Index) {
   const int inputs = step.in[0].channels, outputs = step.out.channels;
-  Memory memory;
-  memory.kept = kPlanes * weight_planes(nullptr, inputs, outputs).size;
-  memory.scratch = (kPlanes + 1) * pixel_planes(nullptr, std::max(inputs, outputs), kMostVectors).size;
-  return memory;
+  return {0, Planes::floats(inputs, outputs), BlockPlanes::floats(inputs, outputs, 1)};
 }
 
 Memory correlate_blocks_memory(const Step& step, Index) {
   const int inputs = step.weight.inputs, outputs = step.weight.outputs;
-  Memory memory;
-  memory.sums = kPlanes * weight_planes(nullptr, inputs, outputs).size;
-  memory.scratch = kPlanes * (pixel_planes(nullptr, inputs, kMostVectors).size +
-                              gradient_planes(nullptr, outputs, kMostVectors).size);
-  return memory;
+  return {Planes::floats(inputs, outputs), 0, BlockPlanes::floats(inputs, outputs, kGradientVectors)};
 }
 
 void write_block_sums(const Step& step, float* sums, float factor, float* result) {
   const int inputs = step.weight.inputs, outputs = step.weight.outputs;
-  const Planes from = weight_planes(sums, inputs, outputs);
+  const Planes from(sums, inputs, outputs);
   for (int i = 0; i < inputs; ++i)
     for (int first = 0; first < outputs; first += kLanes)
       along_both_axes<kPoints, kTaps, to_taps>(
