@@ -13,8 +13,8 @@ void read(T& field, py::handle source, const char* name) {
 }
 
 fused::Ring ring(py::handle source) {
-  const auto [level, channels, offset, depth, slot] = source.cast<std::array<int, 5>>();
-  return {level, channels, offset, depth, slot};
+  const auto [level, channels, offset, depth, slot, mover, first] = source.cast<std::array<int, 7>>();
+  return {level, channels, offset, depth, slot, mover, first};
 }
 
 fused::WeightShape weight(py::handle source) {

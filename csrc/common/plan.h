@@ -14,8 +14,10 @@ struct Ring {
   int level = 0;  // how often the finest size is halved
   int channels = 0;
   int offset = 0;
-  int depth = 1;  // image rows kept
-  int slot = 0;   // from one image row to the next
+  int depth = 1;   // image rows kept
+  int slot = 0;    // from one image row to the next
+  int mover = -1;  // a load or store whose tensor the steps may use instead, which saves the copy
+  int first = 0;   // the first channel there
 };
 
 // One of the call's tensors, taken as (batch, outputs, inputs, rows, columns).

@@ -59,12 +59,31 @@ def test_the_table_lists_every_operation():
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize(
     ("size", "count"),
-    [((2, 12, 20, 10, 0), 1), ((1, 4, 4, 6, 2), 2), ((3, 20, 68, 6, 1), 5), ((1, 8, 1060, 4, 0), 2)],
-    ids=["odd channels", "tiny", "strips across samples", "column tiles"],
+    [
+        ((2, 12, 20, 10, 0), 1),
+        ((1, 4, 4, 6, 2), 2),
+        ((3, 20, 68, 6, 1), 5),
+        ((1, 8, 1060, 4, 0), 2),
+        ((2, 12, 64, 6, 1), 3),
+        ((1, 8, 1024, 4, 0), 2),
+    ],
+    ids=["odd channels", "tiny", "strips across samples", "column tiles", "whole vectors", "tiles of whole vectors"],
 )
 def test_matches_the_definition(name, size, count, instruction_set):
     with threads(count):
         check_against_definition(examples(*size)[name]())
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_views_are_read_in_place_and_left_unchanged(name):
+    example = examples(2, 8, 64, 6)[name]()
+    framed = [t if t is None else torch.nn.functional.pad(t.detach(), (1, 2), value=torch.nan) for t in example.tensors]
+    before = [frame.clone() for frame in framed if frame is not None]
+    for index, frame in enumerate(framed):
+        if frame is not None:
+            example.tensors[index] = frame[..., 1:-2].requires_grad_(example.tensors[index].requires_grad)
+    check_against_definition(example)
+    torch.testing.assert_close([frame for frame in framed if frame is not None], before, rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize("name", NAMES)

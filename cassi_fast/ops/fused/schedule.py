@@ -24,6 +24,8 @@ class Ring(NamedTuple):
     offset: int = 0
     depth: int = 1
     slot: int = 0
+    mover: int = -1
+    first: int = 0
 
 
 class WeightShape(NamedTuple):
@@ -41,6 +43,7 @@ class Buffer:
     writers: list["Step"] = field(default_factory=list)
     offset: int = 0
     depth: int = 1
+    mover: int = -1
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,15 @@ class View:
     @property
     def ring(self) -> Ring:
         buffer = self.buffer
-        return Ring(buffer.level, self.channels, buffer.offset + self.start, buffer.depth, buffer.channels)
+        return Ring(
+            buffer.level,
+            self.channels,
+            buffer.offset + self.start,
+            buffer.depth,
+            buffer.channels,
+            buffer.mover,
+            self.start,
+        )
 
     def part(self, start: int, channels: int) -> "View":
         return View(self.buffer, self.start + start, channels)
@@ -278,9 +289,22 @@ def _overwritable(step: Step, ending: list[Buffer]) -> Buffer | None:
     return None
 
 
+def _find_movers(steps: list[Step]) -> None:
+    """A tensor can stand in for its buffer unless that needs zeros around it, or holds pixels that others store."""
+    for index, step in enumerate(steps):
+        if step.kind in ("load", "store"):
+            view = step.out or step.inputs[0]
+            buffer = view.buffer
+            padded = any(writer.padded for writer in buffer.writers)
+            shared = step.kind == "store" and any(writer.margin or writer.halo for writer in buffer.writers)
+            if view.channels == buffer.channels and buffer.mover < 0 and not padded and not shared:
+                buffer.mover = index
+
+
 def schedule(program: Program) -> list[Step]:
     steps = _Lowering(program).steps
     _set_lags(steps)
     _set_margins(steps)
     _place_buffers(steps)
+    _find_movers(steps)
     return steps

@@ -189,7 +189,7 @@ void correlate_blocks(const Work& work, int y) {
   Product p = plane_by_plane(planes.pixels, planes.results, Planes(work.sums, inputs, outputs), work);
   p.outputs = inputs;
   p.weight.output = planes.pixels.pitch, p.weight.input = 1;
-  p.addend = p.out;
+  p.addend = p.out, p.addend_group = p.out_group;
   for (Index left = 0; left < work.owned_end; left += kGradientVectors * kSpan) {
     const int blocks = p.inputs = (std::min(kGradientVectors * kSpan, work.owned_end - left) + kResults - 1) / kResults;
     transform_pixels(planes.pixels, work, work.b, y, left, blocks);

@@ -107,7 +107,8 @@ void convolve(const Work& work, int y) {
   for (int r = 0; r < p.rows; ++r) p.in[r] = work.a.at(first + r).data;
   p.weight.data += (first - top) * w.row;
   p.in_pitch = work.a.pitch;
-  p.in_group = p.inputs * p.in_pitch, p.out_group = p.outputs * p.out.pitch;
+  p.in_group = p.inputs * p.in_pitch, p.out_group = p.outputs * p.out.pitch,
+  p.addend_group = p.outputs * p.addend.pitch;
   p.prefetch = work.prefetch;
   multiply_matrices(p);
 }

@@ -50,16 +50,15 @@ CASSI_INLINE void tile(const Product& p, int group, int first, Index x) {
   }
 
   // Added last, so that a long running sum does not swallow the small terms one by one.
-  const Index place = group * p.out_group + first * p.out.pitch + x;
   if (p.addend.data) {
-    const float* addend = p.addend.data + place;
+    const float* addend = p.addend[first] + group * p.addend_group + x;
     CASSI_UNROLL
-    for (int m = 0; m < Outputs; ++m, advance(addend, p.out.pitch)) {
+    for (int m = 0; m < Outputs; ++m, advance(addend, p.addend.pitch)) {
       CASSI_UNROLL
       for (int n = 0; n < Vectors; ++n) sums[m][n] += load(addend + n * kLanes);
     }
   }
-  float* out = p.out.data + place;
+  float* out = p.out[first] + group * p.out_group + x;
   CASSI_UNROLL
   for (int m = 0; m < Outputs; ++m, advance(out, p.out.pitch)) {
     CASSI_UNROLL

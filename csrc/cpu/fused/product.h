@@ -13,8 +13,8 @@ struct Product {
   const float* in[3];
   Index in_pitch;
   Strided weight, bias;
-  Index in_group = 0, weight_group = 0, out_group = 0;  // from one group to the next
-  Row out, addend;                                      // of one pitch; the addend may be the output
+  Index in_group = 0, weight_group = 0, out_group = 0, addend_group = 0;  // from one group to the next
+  Row out, addend;                                                        // the addend may be the output
   PrefetchList* prefetch;
 };
 

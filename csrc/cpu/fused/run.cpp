@@ -36,6 +36,7 @@ struct Task {
 struct Scheduled {
   Work work;
   int first_tick, last_tick;
+  bool needless;  // a load or store whose tensor the other steps use themselves
 
   // The row that the step makes at a tick, or -1.
   int row_at(int tick) const {
@@ -180,11 +181,23 @@ class Call {
   Scheduled prepare(const Bound& bound, const Task& task, int thread) const {
     float* const memory = memory_ + thread * thread_size_;
     const int left = std::max(0, task.left - halo()), right = std::min<Index>(extent_.width, task.right + halo());
+    // Steps read and write whole vectors of their coarsest rows, which must not run past the end of a tensor's.
+    const auto in_tensor = [&](const Ring& ring) {
+      if (ring.mover < 0 || (right - left) % (unit_ * kLanes)) return false;
+      const Bound& mover = steps_[ring.mover];
+      return mover.image.first.column == 1 && (mover.step->out.channels || right - left == task.right - task.left);
+    };
     const auto rows = [&](const Ring& ring) {
       const int width = (right - left) >> ring.level, height = ring.channels ? extent_.height >> ring.level : 0;
       const Index pitch = pitch_for(width);
       float* const base = memory + level_start_[ring.level] + ring.offset * pitch;
-      return Rows{base, memory + kLanes, pitch, ring.slot * pitch, ring.depth, height, width, ring.channels};
+      Rows rows{base, memory + kLanes, pitch, ring.slot * pitch, ring.depth, height, width, ring.channels};
+      if (in_tensor(ring)) {
+        const Strided image = steps_[ring.mover].image.sample(task.sample);
+        rows.base = image.data + ring.first * image.output + (left >> ring.level);
+        rows.pitch = image.output, rows.slot = image.row, rows.depth = height;
+      }
+      return rows;
     };
     const Step& step = *bound.step;
     const int level = step.level;
@@ -208,7 +221,8 @@ class Call {
     const int top = std::max(0, task.top - step.margin),
               bottom = std::min<Index>(extent_.height, task.bottom + step.margin);
     work.first_row = top >> level, work.end_row = bottom >> level;
-    return {work, top + step.lag, bottom - (1 << level) + step.lag};
+    const bool needless = in_tensor(moved(step)) && &steps_[moved(step).mover] == &bound;
+    return {work, top + step.lag, bottom - (1 << level) + step.lag, needless};
   }
 
   float pixels(int level) const { return (extent_.height >> level) * (extent_.width >> level); }
@@ -232,7 +246,7 @@ class Call {
         const Work& work = schedule[i].work;
         const Step& step = *work.step;
         const int y = schedule[i].row_at(tick);
-        if (y < 0) continue;
+        if (y < 0 || schedule[i].needless) continue;
         const auto start = seconds ? Clock::now() : Clock::time_point{};
         steps_[i].kind.run(work, y);
         if (step.padded) pad(work.out, y);

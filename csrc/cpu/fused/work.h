@@ -1,5 +1,5 @@
 // What a row step sees. Rows are planar, a whole number of vectors long, and hold anything beyond their width.
-// Only those of `padded` steps have zeros on both sides.
+// Only those of `padded` steps have zeros on both sides. They lie in a ring, or in one of the call's tensors.
 #pragma once
 
 #include <algorithm>
