@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from .. import backends
+from ..memory import new_result
 from . import native
 from .gradients import backward_program
 from .graph import REDUCTIONS, Node, Operand, Program, is_per_sample, size_at
@@ -23,6 +24,7 @@ Tensors = Sequence[Tensor | None]
 Spec = tuple[torch.Size, torch.dtype, torch.device]
 Specs = tuple[Spec | None, ...]
 Layout = tuple[tuple[int, ...] | None, ...]
+Results = list[tuple[tuple[int, ...], torch.dtype]]
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -97,7 +99,7 @@ def trace(name: str, layout: Layout, options: tuple[int, ...], wanted: tuple[int
 
 def _prepare(
     name: str, specs: Specs, options: tuple[int, ...], wanted: tuple[int, ...], dtype: torch.dtype
-) -> tuple[Program, list[tuple[tuple[int, ...], torch.dtype]]]:
+) -> tuple[Program, Results]:
     """The program for a call, and its results' shapes and dtypes."""
     definition = DEFINITIONS[name]
     program = trace(name, definition.layout(specs[: len(definition.operands)]), options, wanted)
@@ -116,22 +118,12 @@ def specs_of(tensors: Tensors) -> Specs:
     return tuple([None if tensor is None else (tensor.shape, tensor.dtype, tensor.device) for tensor in tensors])
 
 
-def _allocate(
-    prepare: Callable[..., Any],
-    name: str,
-    tensors: Tensors,
-    options: Sequence[int],
-    wanted: Sequence[int],
-    dtype: torch.dtype,
-    backend: str,
-) -> tuple[Program, list[Tensor]]:
-    program, results = prepare(name, specs_of(tensors), tuple(options), tuple(wanted), dtype)
-    first = cast(Tensor, tensors[0])
-    if backend == "native":
-        return program, [first.new_empty(shape, dtype=dtype) for shape, dtype in results]
-    return program, [
-        torch.empty(shape, dtype=dtype, device=first.device, memory_format=_gpu_format(node, tensors))
-        for (shape, dtype), node in zip(results, program.results, strict=True)
+def _empty_results(program: Program, results: Results, tensors: Tensors, backend: str) -> list[Tensor]:
+    device = cast(Tensor, tensors[0]).device
+    formats = [torch.contiguous_format if backend == "native" else _gpu_format(n, tensors) for n in program.results]
+    return [
+        torch.empty(shape, dtype=dtype, device=device, memory_format=memory_format)
+        for (shape, dtype), memory_format in zip(results, formats, strict=True)
     ]
 
 
@@ -145,10 +137,12 @@ def _gpu_format(result: Node, tensors: Tensors) -> torch.memory_format:
 def _launch(
     name: str, tensors: Tensors, options: Sequence[int], wanted: Sequence[int], dtype: torch.dtype, backend: str
 ) -> list[Tensor]:
-    program, results = _allocate(prepare_once, name, tensors, options, wanted, dtype, backend)
+    program, shapes = prepare_once(name, specs_of(tensors), tuple(options), tuple(wanted), dtype)
     if backend == "native":
+        results = [new_result(cast(Tensor, tensors[0]), *result) for result in shapes]
         native.run(program, tensors, results)
     else:
+        results = _empty_results(program, shapes, tensors, backend)
         backends.kernels("fused").run(program, tensors, results, dtype)
     return results
 
@@ -156,7 +150,10 @@ def _launch(
 def _fake(
     name: str, tensors: Tensors, options: Sequence[int], wanted: Sequence[int], dtype: torch.dtype, backend: str
 ) -> list[Tensor]:
-    return _allocate(_prepare, name, tensors, options, wanted, dtype, backend)[1]  # symbolic sizes cannot be cached
+    prepared = _prepare(
+        name, specs_of(tensors), tuple(options), tuple(wanted), dtype
+    )  # symbolic sizes cannot be cached
+    return _empty_results(*prepared, tensors, backend)
 
 
 backends.LIBRARY.define(

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cassi_fast.ops import backends
+from cassi_fast.ops.memory import new_result
 from cassi_fast.ops.physics.definitions import divide, extent, is_whole
 
 
@@ -70,7 +71,7 @@ def spread(
     backend: str,
 ) -> Tensor:
     kernels, context = _kernels(backend, cube, len(offsets))
-    out = cube.new_empty(shape, dtype=dtype)
+    out = new_result(cube, shape, dtype)
     kernels.spread(out, cube, image, None, None, None, None, power, offsets, vertical, context)
     return out
 
@@ -88,7 +89,7 @@ def project(
 ) -> tuple[Tensor, Tensor]:
     """The projection and its dual variable. Without an image, the gradients of the cube and of the image."""
     kernels, context = _kernels(backend, cube, len(offsets))
-    out = torch.empty_like(cube, memory_format=torch.contiguous_format)
+    out = new_result(cube, cube.shape, cube.dtype)
     dual = new_image(cube, mask, offsets, vertical)
     if is_whole(offsets):
         kernels.project(out, dual, cube, image, mask, gram, penalty, constant, offsets, vertical, context)

@@ -13,16 +13,6 @@ namespace cassi::fused {
 
 constexpr size_t kHugePage = size_t{2} << 20;
 
-// Asks that the whole huge pages inside a block be mapped as such when they are first touched.
-inline void prefer_huge_pages([[maybe_unused]] void* block, [[maybe_unused]] size_t bytes) {
-#if defined(MADV_HUGEPAGE)
-  const uintptr_t start = reinterpret_cast<uintptr_t>(block);
-  const uintptr_t begin = (start + kHugePage - 1) / kHugePage * kHugePage,
-                  end = (start + bytes) / kHugePage * kHugePage;
-  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
-#endif
-}
-
 // The calling thread's working memory, kept between calls. Its contents are arbitrary.
 inline float* workspace(Index floats) {
   thread_local std::unique_ptr<void, decltype(&std::free)> block(nullptr, &std::free);
@@ -37,7 +27,9 @@ inline float* workspace(Index floats) {
   if (bytes > capacity) {
     void* larger = std::aligned_alloc(kUnit, bytes);
     if (!larger) throw std::bad_alloc();
-    prefer_huge_pages(larger, bytes);
+#if defined(MADV_HUGEPAGE)
+    madvise(larger, bytes, MADV_HUGEPAGE);
+#endif
     block.reset(larger);
     capacity = bytes;
   }

@@ -96,12 +96,10 @@ class Call {
   void bind(const Tensors& tensors) {
     for (const Step& step : plan_.steps) {
       const bool is_result = step.out.channels == 0;
-      Bound& bound = steps_.emplace_back(
-          Bound{&step, kind_named(step.kind), weight_operand(tensors, step.weight, extent_),
-                weight_operand(tensors, step.bias, extent_), image_operand(tensors, step.image, moved(step), extent_)});
+      steps_.push_back(Bound{&step, kind_named(step.kind), weight_operand(tensors, step.weight, extent_),
+                             weight_operand(tensors, step.bias, extent_),
+                             image_operand(tensors, step.image, moved(step), extent_)});
       if (is_result) require_contiguous(checked(tensors, std::max(step.image, step.weight.tensor)));
-      if (is_result && step.image >= 0)
-        prefer_huge_pages(bound.image.first.data, extent_.batch * bound.image.batch_stride * sizeof(float));
       const Ring& ring = step.out;
       Index& rows = ring_rows_[ring.level];
       rows = std::max(rows, ring.offset + Index{ring.depth - 1} * ring.slot + ring.channels);

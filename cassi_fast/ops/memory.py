@@ -1,0 +1,55 @@
+"""Recycles the memory of large results on the CPU.
+
+The C library hands large blocks back to the system, and the page faults of the next one can cost as much as the kernel
+that fills it. Each change to the tables is one dictionary operation, so threads and finalizers need no lock.
+"""
+
+import math
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+SMALLEST = 2**18  # floats; the C library keeps smaller blocks itself
+LOOSEST_FIT = 1.5
+CACHE_LINE = 16  # floats
+MOST_IDLE = 2**28  # bytes, or as many as are in use
+
+_idle: dict[int, np.ndarray] = {}  # the longest idle first
+_in_use: dict[int, int] = {}
+
+
+def new_result(like: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """As ``like.new_empty``, for real tensors."""
+    size = math.prod(shape)
+    if size < SMALLEST or dtype is not torch.float32 or not like.is_cpu:
+        return like.new_empty(shape, dtype=dtype)
+    block = _take(size + CACHE_LINE)
+    start = -block.ctypes.data // block.itemsize % CACHE_LINE
+    lease = block[start : start + size].reshape(shape)  # lives as long as the tensor's storage
+    weakref.finalize(lease, _give_back, block).atexit = False
+    return torch.from_numpy(lease)
+
+
+def _take(size: int) -> np.ndarray:
+    fitting = [block for block in reversed(_idle.copy().values()) if size <= block.size <= LOOSEST_FIT * size]
+    for block in sorted(fitting, key=len):
+        if _idle.pop(id(block), None) is not None:
+            break
+    else:
+        block = np.empty(size, np.float32)  # NumPy asks for huge pages
+    _in_use[id(block)] = block.nbytes
+    return block
+
+
+def _give_back(block: np.ndarray) -> None:
+    del _in_use[id(block)]
+    _idle[id(block)] = block
+    idle = _idle.copy()
+    excess = sum(block.nbytes for block in idle.values()) - max(MOST_IDLE, sum(_in_use.copy().values()))
+    for key, oldest in idle.items():
+        if excess > 0:
+            _idle.pop(key, None)
+            excess -= oldest.nbytes
