@@ -175,7 +175,7 @@ def _unique_names(sources: Sequence[Path]) -> list[str]:
 def _as_published(reconstructor: Reconstructor, frame: torch.Tensor, precision: str | None) -> torch.Tensor:
     """The network's own output: the benchmark's protocol does not adjust the exposure of dark scenes."""
     model, device = reconstructor.model, reconstructor.device
-    if model is None or model.config.scaling == "peak":  # type: ignore[union-attr]
+    if model is None or model.config.scaling == "peak":
         return reconstructor(frame)
     camera = reconstructor.camera.with_mask(reconstructor.camera.mask.to(device))
     half = precision not in (None, "float32")
