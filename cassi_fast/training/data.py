@@ -13,6 +13,8 @@ from torch import Tensor
 from cassi_fast import io
 from cassi_fast.models.config import ModelConfig
 from cassi_fast.physics.camera import CASSI
+from cassi_fast.reconstruction.checks import scaled_masks
+from cassi_fast.reconstruction.runners import Network
 from cassi_fast.training.recipe import Recipe
 from cassi_fast.training.samples import Samples, batch_camera
 from cassi_fast.training.scenes import Scene, list_cubes, natural_wavelengths, prepare_scene
@@ -26,12 +28,7 @@ class Data:
 
     def __init__(self, recipe: Recipe, config: ModelConfig, folder: Path) -> None:
         self._geometry: dict[str, Any] = {"offsets": config.offsets, "axis": config.axis}
-        self._rigs = [
-            CASSI(io.read_mask(path, bands=config.bands), sheared=recipe.sheared, **self._geometry)
-            for path in recipe.masks
-        ]
-        for path, rig in zip(recipe.masks, self._rigs, strict=True):
-            _check_size(path, rig.scene_shape, recipe.crop)
+        self._rigs = [self._rig(path, recipe, config.bands) for path in recipe.masks]
 
         data, validation, textures = map(list_cubes, (recipe.data, recipe.validation, recipe.textures))
         if both := set(validation) & {*data, *textures}:
@@ -50,6 +47,12 @@ class Data:
     def validation_cases(self) -> Iterator[tuple[CASSI, Tensor]]:
         """The middle of each validation cube, with the first mask or else a random one that is always the same."""
         return map(self._case, self._held_out)
+
+    def _rig(self, path: Path, recipe: Recipe, bands: int) -> CASSI:
+        """The mask is scaled as `reconstruct` will scale it for the trained model."""
+        rig = CASSI(io.read_mask(path, bands=bands), sheared=recipe.sheared, **self._geometry)
+        _check_size(path, rig.scene_shape, recipe.crop)
+        return rig.with_mask(scaled_masks(rig, 1, Network.mask_peaks, rig.mask.device)[0])
 
     def _case(self, scene: Scene) -> tuple[CASSI, Tensor]:
         cube = scene.array()

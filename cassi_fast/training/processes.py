@@ -15,6 +15,7 @@ from cassi_fast.ops.backends import existing_device
 
 PATIENCE = datetime.timedelta(hours=2)  # the others wait while the first converts the data or validates
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+WORKER_GRACE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ def stop_requests() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-def ignore_stop_requests(worker: int) -> None:
-    """Ctrl-C reaches a loader's workers too, and they have to outlive the last step."""
+def outlive_stop_requests(worker: int) -> None:
+    """Ctrl-C and a scheduler's SIGTERM reach a loader's workers too, and their death would break off the last step."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Ignoring this one would hang a parent that terminates them as it exits.
+    signal.signal(signal.SIGTERM, lambda *_: signal.alarm(WORKER_GRACE_SECONDS))

@@ -9,6 +9,7 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional as F
 
+from cassi_fast.models.ldm_dun.prior import TOKEN_WIDTH, TOKENS
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.training import synthetic
 from cassi_fast.training.recipe import Recipe
@@ -65,7 +66,7 @@ class Samples(torch.utils.data.Dataset[Sample]):
             )
         else:
             y = self.camera.with_mask(mask[None])(truth)
-        return Sample(y, mask, truth, torch.from_numpy(random.standard_normal((16, 256), np.float32)))
+        return Sample(y, mask, truth, torch.from_numpy(random.standard_normal((TOKENS, TOKEN_WIDTH), np.float32)))
 
     def _scene(self, random: Generator) -> np.ndarray:
         recipe, kind = self.recipe, random.random()

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -113,10 +112,8 @@ class Stepper:
         name = self._recipe.precision
         return {"enabled": False} if name == "float32" else {"dtype": getattr(torch, name), "cache_enabled": False}
 
-    @contextlib.contextmanager
-    def _synchronising(self, wanted: bool) -> Iterator[None]:
-        with contextlib.nullcontext() if wanted or not distributed.is_initialized() else self._objective.no_sync():
-            yield
+    def _synchronising(self, wanted: bool) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext() if wanted or not distributed.is_initialized() else self._objective.no_sync()
 
     def averaged_weights(self) -> dict[str, Tensor]:
         return self.model.state_dict() | self._average

@@ -3,7 +3,8 @@
 import math
 import os
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from cassi_fast.models.ldm_dun import LDMDUN, LDMDUNConfig
 from cassi_fast.models.tep_net import TEPNetConfig
 from cassi_fast.training.data import Data
 from cassi_fast.training.monitor import Monitor
-from cassi_fast.training.processes import Processes, ignore_stop_requests, joined, stop_requests
+from cassi_fast.training.processes import Processes, joined, outlive_stop_requests, stop_requests
 from cassi_fast.training.recipe import Recipe
 from cassi_fast.training.run import Run
 from cassi_fast.training.scenes import list_cubes, natural_wavelengths
@@ -118,7 +119,7 @@ class Phase:
         title = f"phase {self.number}" if hasattr(self.model, "truth_encoder") else "training"
         board = self.run.folder / "tensorboard" / title if self.processes.is_first else None
         batches, saved = self._batches(range(stepper.steps, steps)), time.monotonic()
-        with Monitor(title, board, stepper.steps, steps) as monitor, stop_requests() as stop:
+        with closing(batches), Monitor(title, board, stepper.steps, steps) as monitor, stop_requests() as stop:
             for batch in batches:
                 self._seed_step()
                 rate = learning_rate(recipe, stepper.steps, self.epoch_steps, steps)
@@ -135,22 +136,22 @@ class Phase:
                 yield loss
             self._save()
 
-    def _batches(self, steps: range) -> Iterator[tuple[Tensor, ...]]:
+    def _batches(self, steps: range) -> Generator[tuple[Tensor, ...], None, None]:
+        """Starts the loader's workers at once, before the monitor has threads. Closing the result ends them."""
         processes, workers = self.processes, self.recipe.workers
         on_gpu, share = processes.device.type == "cuda", self.step_samples // processes.count
         if workers is None:
             workers = min(MOST_WORKERS, (os.cpu_count() or 1) // max(torch.cuda.device_count(), 1)) if on_gpu else 0
         starts = (self.number * PHASE_SAMPLES + step * self.step_samples + processes.rank * share for step in steps)
         indices = (range(start, start + share) for start in starts)
-        return iter(
-            DataLoader(
-                self.data.samples,
-                batch_sampler=indices,  # type: ignore[arg-type]
-                num_workers=workers,
-                pin_memory=on_gpu,
-                worker_init_fn=ignore_stop_requests,
-            )
+        loader = DataLoader(
+            self.data.samples,
+            batch_sampler=indices,  # type: ignore[arg-type]
+            num_workers=workers,
+            pin_memory=on_gpu,
+            worker_init_fn=outlive_stop_requests,
         )
+        return (batch for batch in loader)
 
     def _seed_step(self) -> None:
         """For the random numbers that a loss draws by itself."""

@@ -91,6 +91,17 @@ def test_a_run_resumed_after_ctrl_c_ends_with_the_same_weights(recipe, tmp_path,
     assert_same_weights(train(chosen, tmp_path / "broken"), unbroken)
 
 
+@pytest.mark.parametrize("scale", [900.5, 0.2])
+def test_a_mask_in_other_units_trains_the_model_that_reconstruct_expects(recipe, files, tmp_path, scale):
+    mask = np.load(files / "mask.npy")
+    mask /= mask.max()
+    results = []
+    for factor in (1, scale):
+        np.save(tmp_path / "mask.npy", factor * mask)
+        results.append(cf.load(train(recipe(masks=tmp_path / "mask.npy", **TEP_NET), tmp_path / str(factor))))
+    torch.testing.assert_close(*(model.state_dict() for model in results), rtol=0, atol=1e-5)
+
+
 def test_a_run_resumed_after_being_killed_ends_with_the_same_weights(recipe, tmp_path):
     chosen = recipe(epochs=1, epoch_samples=40, save_minutes=0, **TEP_NET)
     with subprocess.Popen([sys.executable, *command(chosen, tmp_path)]) as process:
@@ -100,6 +111,15 @@ def test_a_run_resumed_after_being_killed_ends_with_the_same_weights(recipe, tmp
     assert process.returncode == -signal.SIGKILL
     assert_same_weights(train(chosen, tmp_path / "run"), train(chosen, tmp_path / "unbroken"))
     assert not list((tmp_path / "run").glob(".partial-*"))
+
+
+def test_sigterm_to_the_whole_job_saves_the_run_although_it_reaches_the_loaders(recipe, tmp_path):
+    arguments = [sys.executable, "-u", *command(recipe(epochs=10**5, workers=1, **TEP_NET), tmp_path)]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, process_group=0) as process:
+        next(line for line in process.stdout if b"epoch 1/" in line)
+        os.killpg(process.pid, signal.SIGTERM)
+        assert b"the same command resumes" in process.communicate()[0]
+    assert (tmp_path / "run" / "state.pt").exists()
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_intact(recipe, tmp_path, monkeypatch):

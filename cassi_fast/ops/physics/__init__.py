@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from cassi_fast.ops import backends
 from cassi_fast.ops.physics import autograd, definitions
@@ -16,7 +15,7 @@ from cassi_fast.ops.physics.definitions import extent, grown
 
 def _choose(tensor: Tensor) -> backends.Backend:
     # The kernels have no forward derivatives or batching rules, and would drop a tangent without a word.
-    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+    if backends.is_transformed():
         return "torch"
     return backends.choose(tensor, on_gpu="native")
 

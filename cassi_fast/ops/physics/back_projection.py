@@ -12,7 +12,7 @@ from cassi_fast.ops.physics import definitions, launch
 def _launch(
     base: Tensor, image: Tensor, mask: Tensor, out: Tensor, offsets: list[float], vertical: bool, backend: str
 ) -> None:
-    kernels, context = launch._kernels(backend, base, len(offsets))
+    kernels, context = launch.kernels_for(backend, base, len(offsets))
     kernels.spread(out, mask, image, base, None, None, None, 1, offsets, vertical, context)
 
 

@@ -33,7 +33,7 @@ def _gpu_kernels(device: int, bands: int) -> ModuleType:
     return backends.kernels("physics")
 
 
-def _kernels(backend: str, tensor: Tensor, bands: int) -> tuple[ModuleType, int]:
+def kernels_for(backend: str, tensor: Tensor, bands: int) -> tuple[ModuleType, int]:
     """The module to launch from, and the number of threads or the stream that its functions take last."""
     if backend == "triton":
         return backends.kernels("physics"), 0
@@ -54,7 +54,7 @@ def new_image(cube: Tensor, mask: Tensor, offsets: Sequence[float], vertical: bo
 
 
 def measure(cube: Tensor, mask: Tensor, power: int, offsets: list[float], vertical: bool, backend: str) -> Tensor:
-    kernels, context = _kernels(backend, cube, len(offsets))
+    kernels, context = kernels_for(backend, cube, len(offsets))
     out = new_image(cube, mask, offsets, vertical)
     kernels.measure(out, cube, mask, power, offsets, vertical, context)
     return out
@@ -70,7 +70,7 @@ def spread(
     vertical: bool,
     backend: str,
 ) -> Tensor:
-    kernels, context = _kernels(backend, cube, len(offsets))
+    kernels, context = kernels_for(backend, cube, len(offsets))
     out = new_result(cube, shape, dtype)
     kernels.spread(out, cube, image, None, None, None, None, power, offsets, vertical, context)
     return out
@@ -88,7 +88,7 @@ def project(
     backend: str,
 ) -> tuple[Tensor, Tensor]:
     """The projection and its dual variable. Without an image, the gradients of the cube and of the image."""
-    kernels, context = _kernels(backend, cube, len(offsets))
+    kernels, context = kernels_for(backend, cube, len(offsets))
     out = new_result(cube, cube.shape, cube.dtype)
     dual = new_image(cube, mask, offsets, vertical)
     if is_whole(offsets):
@@ -119,7 +119,7 @@ def project_mask_gradient(
     vertical: bool,
     backend: str,
 ) -> Tensor:
-    kernels, context = _kernels(backend, cube, len(offsets))
+    kernels, context = kernels_for(backend, cube, len(offsets))
     out = mask.new_empty(mask.shape)
     weights = mask if through_gram else None
     kernels.spread(out, gradient, dual, None, cube, image_gradient, weights, 1, offsets, vertical, context)
