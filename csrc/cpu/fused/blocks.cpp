@@ -124,7 +124,7 @@ void write_results(Planes from, const Work& work, int y, Index left, int blocks)
         Vec square[kLanes];
         CASSI_UNROLL
         for (int i = 0; i < kLanes; ++i) square[i] = pixels[r][i];
-        gather(square);
+        transpose(square);
         float* to = rows[r][first] + left + block * kResults;
         CASSI_UNROLL
         for (int i = 0; i < kLanes; ++i, to += rows[r].pitch)
@@ -148,7 +148,7 @@ void transform_gradients(Planes to, const Work& work, int y, Index left, int blo
         CASSI_UNROLL
         for (int i = 0; i < kLanes; ++i)
           square[i] = first + i < channels ? keep_lanes(load(rows[r][first + i] + x), owned) : Vec{};
-        gather(square);
+        transpose(square);
         std::copy_n(square, kLanes, pixels[r]);
       }
       for (int i = 0; i < kLanes / kResults; ++i)

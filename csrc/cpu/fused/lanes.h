@@ -29,14 +29,26 @@ CASSI_INLINE Vec from_right(Vec x, Vec after) { return pick<1>(x, after); }
 CASSI_INLINE Vec evens(Vec low, Vec high) { return pick<0, 2>(low, high); }
 CASSI_INLINE Vec odds(Vec low, Vec high) { return pick<1, 2>(low, high); }
 
-template <int First, size_t... Lane>
+// The lane of [a, b] that goes to `lane`, when `half` of each `span` of them is interleaved in runs of `run` lanes.
+constexpr int interleaved(int lane, int half, int run, int span) {
+  const int place = lane % span / run;
+  return place % 2 * kLanes + lane / span * span + half * span / 2 + place / 2 * run + lane % run;
+}
+
+template <int Half, int Run, int Span, size_t... Lane>
 CASSI_INLINE Vec interleave(Vec a, Vec b, std::index_sequence<Lane...>) {
-  return permute<(First + static_cast<int>(Lane / 2 + Lane % 2 * kLanes))...>(a, b);
+  return permute<interleaved(Lane, Half, Run, Span)...>(a, b);
 }
 
 // The first and the second half of a0, b0, a1, b1, ...
-CASSI_INLINE Vec zip_low(Vec a, Vec b) { return interleave<0>(a, b, std::make_index_sequence<kLanes>{}); }
-CASSI_INLINE Vec zip_high(Vec a, Vec b) { return interleave<kLanes / 2>(a, b, std::make_index_sequence<kLanes>{}); }
+template <int Run = 1, int Span = kLanes>
+CASSI_INLINE Vec zip_low(Vec a, Vec b) {
+  return interleave<0, Run, Span>(a, b, std::make_index_sequence<kLanes>{});
+}
+template <int Run = 1, int Span = kLanes>
+CASSI_INLINE Vec zip_high(Vec a, Vec b) {
+  return interleave<1, Run, Span>(a, b, std::make_index_sequence<kLanes>{});
+}
 
 // Regroups Count vectors so that vector i holds the values i, i + Count, ... of their concatenation.
 template <int Count>
@@ -54,19 +66,38 @@ CASSI_INLINE void deal(Vec (&x)[Count]) {
   }
 }
 
-// The inverse of deal. With kLanes vectors, either is a transposition.
-template <int Count>
+// The inverse of deal.
+template <int Run = 1, int Span = kLanes, int Count>
 CASSI_INLINE void gather(Vec (&x)[Count]) {
   CASSI_UNROLL
   for (int round = 1; round < Count; round *= 2) {
     Vec next[Count];
     CASSI_UNROLL
     for (int i = 0; i < Count / 2; ++i) {
-      next[2 * i] = zip_low(x[i], x[i + Count / 2]);
-      next[2 * i + 1] = zip_high(x[i], x[i + Count / 2]);
+      next[2 * i] = zip_low<Run, Span>(x[i], x[i + Count / 2]);
+      next[2 * i + 1] = zip_high<Run, Span>(x[i], x[i + Count / 2]);
     }
     CASSI_UNROLL
     for (int i = 0; i < Count; ++i) x[i] = next[i];
+  }
+}
+
+// Within groups of four lanes first and then among those, since a shuffle that does both at once is slow on AVX2.
+CASSI_INLINE void transpose(Vec (&x)[kLanes]) {
+  constexpr int kQuads = kLanes / 4;
+  Vec quads[4][kQuads];
+  CASSI_UNROLL
+  for (int q = 0; q < kQuads; ++q) {
+    Vec four[] = {x[4 * q], x[4 * q + 1], x[4 * q + 2], x[4 * q + 3]};
+    gather<1, 4>(four);
+    CASSI_UNROLL
+    for (int i = 0; i < 4; ++i) quads[i][q] = four[i];
+  }
+  CASSI_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    gather<4>(quads[i]);
+    CASSI_UNROLL
+    for (int q = 0; q < kQuads; ++q) x[4 * q + i] = quads[i][q];
   }
 }
 

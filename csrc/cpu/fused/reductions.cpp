@@ -79,13 +79,13 @@ void correlate_small(const Work& work, int y) {
 }
 
 // to[x][c] = from[c][x], with zeros in the channels that fill the last vector.
-void transpose(Row to, Row from, int channels, Index begin, Index end) {
+void transpose_row(Row to, Row from, int channels, Index begin, Index end) {
   for (Index x = begin / kLanes * kLanes; x < end; x += kLanes)
     for (int first = 0; first < channels; first += kLanes) {
       Vec block[kLanes];
       CASSI_UNROLL
       for (int i = 0; i < kLanes; ++i) block[i] = first + i < channels ? load(from[first + i] + x) : Vec{};
-      gather(block);
+      transpose(block);
       CASSI_UNROLL
       for (int i = 0; i < kLanes; ++i) store(to[x + i] + first, block[i]);
     }
@@ -106,7 +106,7 @@ void correlate_dense(const Work& work, int y) {
   p.in_pitch = layout.pitch;
   p.prefetch = work.prefetch;
   for (int group = 0; group < step.groups; ++group) {
-    transpose(transposed, {across[group * layout.across], across.pitch}, layout.across, work.owned_begin,
+    transpose_row(transposed, {across[group * layout.across], across.pitch}, layout.across, work.owned_begin,
               work.owned_end);
     for (int x = work.owned_begin; x < work.owned_end; x += p.inputs) {
       const int left = work.owned_end - x;
