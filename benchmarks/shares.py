@@ -1,6 +1,7 @@
 """``python -m benchmarks.shares``: where LDM-DUN's time goes on a CPU, and how far each part is from the floor.
 
 The floor is the time that its multiply-adds alone would take at the processor's measured peak rate.
+Winograd's method is counted with the quarter of them that it needs.
 """
 
 import argparse
@@ -21,7 +22,8 @@ from benchmarks.timing import keep_freed_memory, timed
 from cassi_fast.ops import backends
 from cassi_fast.ops.fused import native
 from cassi_fast.ops.fused.graph import Program
-from cassi_fast.ops.fused.schedule import Step, schedule
+from cassi_fast.ops.fused.rows import Step
+from cassi_fast.ops.fused.schedule import schedule
 
 ROUNDS = 5
 
@@ -36,12 +38,15 @@ def multiply_adds(step: Step, pixels: int) -> float:
     if step.weight is None or step.kind in ("spread", "pixel_sum"):
         return 0
     _, outputs, inputs, rows, columns = step.weight
-    return outputs * inputs * rows * columns * pixels / 4 ** (step.level + (step.kind == "grow"))
+    taps = 36 / 16 if step.kind.endswith("_blocks") else rows * columns
+    return outputs * inputs * taps * pixels / 4 ** (step.level + (step.kind == "grow"))
 
 
 def step_name(step: Step) -> str:
     if step.weight is None or not step.kind.startswith(("convolve", "correlate")):
         return step.kind
+    if step.kind.endswith("_blocks"):
+        return f"{step.kind.removesuffix('_blocks')} 3 × 3, Winograd"
     return f"{step.kind} {step.weight.rows} × {step.weight.columns}{', grouped' if step.groups > 4 else ''}"
 
 

@@ -11,6 +11,7 @@ from . import commands, info
 from .console import report_error
 
 COMMANDS = (commands.demo, commands.reconstruct, commands.simulate, commands.evaluate, commands.convert, info.info)
+TORCH_OUT_OF_MEMORY = ("out of memory", "can't allocate memory")  # on a CPU the error has no class of its own
 
 
 def _application(arguments: Sequence[str]) -> typer.Typer:
@@ -34,6 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     atexit.register(gc.freeze)  # spares the exit from searching all of torch's and matplotlib's objects for cycles
     try:
         _application(sys.argv[1:] if arguments is None else arguments)(arguments, prog_name="cassi-fast")
-    except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
+    except (ValueError, TypeError, OSError, ImportError, MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not any(words in str(error) for words in TORCH_OUT_OF_MEMORY):
+            raise
         report_error(error)
         raise SystemExit(1) from error

@@ -17,7 +17,7 @@ FLOAT32_TILING = Tiling(window_elements=2048, weight_tile=512)  # these products
 
 
 def tiling_for(precision: str, height: int, width: int) -> Tiling:
-    """The same for all sizes, so that a new size compiles nothing."""
+    """The same for all sizes, so that a new size compiles nothing. Tests in the interpreter choose by the size."""
     return FLOAT32_TILING if precision == "ieee" else TENSOR_CORE_TILING
 
 

@@ -360,3 +360,9 @@ def test_real_captures_need_no_options(run, real_data, capture, mask_file, bands
     files = real_data / f"{capture}.mat", "--mask", real_data / f"{mask_file}.mat"
     run("reconstruct --out cube.mat --method gap-tv --iterations 2 --no-picture", *files)
     assert scipy.io.loadmat("cube.mat")["img"].shape == (660, 660, bands)
+
+
+def test_running_out_of_memory_is_one_line(refused, mask, scene, monkeypatch):
+    np.save("frame.npy", band_sum(scene.data, mask))
+    monkeypatch.setattr(cf.Reconstructor, "__call__", lambda *_, **__: torch.empty(2**60))
+    assert "allocate memory" in refused(f"reconstruct frame.npy --mask mask.npy --out cube.npy {QUICK}")
