@@ -73,6 +73,18 @@ def test_real_rigs_on_several_threads(scene, optics, instruction_set, two_thread
         assert (actual - wanted).abs().max() < 1e-5 * wanted.abs().max()
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("axis", ["width", "height"])
+def test_dense_sheared_planes_give_the_same_in_aligned_rows(axis, dtype, instruction_set):
+    v, mask = torch.rand(2, 2, 3, 32, 34).to(dtype)  # a plane is four rows of 272
+    y, gram = 1 + torch.rand(2, 2, 32, 34)
+    for given_gram in (None, gram):
+        expected = cf.GAPStep(axis=axis)(v.double(), y, mask, 0.1, gram=given_gram)
+        assert_close(
+            cf.GAPStep(axis=axis)(v, y, mask, 0.1, gram=given_gram), expected, max(1e-5, torch.finfo(dtype).eps)
+        )
+
+
 @pytest.mark.parametrize("step", [2, 1.5])
 @pytest.mark.parametrize("shape", [(0, 3, 4, 5), (2, 3, 0, 5), (2, 3, 4, 0)], ids=str)
 def test_empty_inputs(shape, step, device):

@@ -136,6 +136,26 @@ void project_row(const Project& given, const Offset* offsets, int64_t sample, in
   }
 }
 
+// Without dispersion, as for a sheared cube and mask, dense planes can be cut into other rows. Rows of whole cache
+// lines need no partial loads, and all of them can be streamed.
+Project with_aligned_rows(Project job) {
+  Geometry& geometry = job.geometry;
+  const int64_t pixels = int64_t{geometry.rows} * geometry.cols;
+  const bool dispersed = geometry.scene_length != (geometry.vertical ? geometry.rows : geometry.cols);
+  if (dispersed || geometry.cols % kLineFloats == 0 || pixels > INT32_MAX) return job;
+  const auto views = {&job.out, &job.dual, &job.cube, &job.image, &job.mask, &job.gram};
+  for (const View* view : views)
+    if (*view && (view->col_stride != 1 || view->row_stride != geometry.cols)) return job;
+  for (int cols = 256; cols <= 1024; cols += kLineFloats) {
+    if (pixels % cols) continue;
+    const int rows = static_cast<int>(pixels / cols);
+    geometry = {geometry.batch, geometry.bands, rows, cols, cols, false};
+    for (View* view : views) view->rows = rows, view->row_stride = view->cols = cols;
+    break;
+  }
+  return job;
+}
+
 }  // namespace
 
 void run(const Measure& job, const Launch& launch) {
@@ -157,7 +177,8 @@ void run(const Measure& job, const Launch& launch) {
   each_row(geometry, launch, geometry.batch, geometry.rows, 2 * taps, measure_row);
 }
 
-void run(const Project& job, const Launch& launch) {
+void run(const Project& given, const Launch& launch) {
+  const Project job = with_aligned_rows(given);
   const Geometry& geometry = job.geometry;
   const bool plain = is_plain(job.cube) && is_plain(job.mask);
   const auto project = exceeds_cache(job.out) ? (plain ? project_row<true, true> : project_row<true, false>)
