@@ -79,6 +79,8 @@ class Reconstructor:
     ) -> None:
         if not isinstance(camera, CASSI):
             raise TypeError(f"expected the camera to be a cassi_fast.CASSI, got {type(camera).__name__}")
+        if 0 in camera.mask.shape:
+            raise ValueError(f"expected a mask with pixels, got one of shape {tuple(camera.mask.shape)}")
         if precision not in (None, *PRECISIONS, *PRECISIONS.values()):
             raise ValueError(f"expected one of the precisions {', '.join(PRECISIONS)}, got {precision!r}")
         self.camera = camera

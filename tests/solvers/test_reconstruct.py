@@ -159,6 +159,7 @@ CAMERA, Y, _ = measured()
         ({"camera": CAMERA.mask}, TypeError, "CASSI"),
         ({"camera": CAMERA.with_mask(0 * CAMERA.mask)}, ValueError, "lets light through"),
         ({"camera": CAMERA.with_mask(CAMERA.mask / CAMERA.mask)}, ValueError, "finite mask"),
+        ({"camera": CAMERA.with_mask(CAMERA.mask[:0]), "y": Y[:0]}, ValueError, "mask with pixels"),
         ({"valid": torch.ones(32, 40)}, ValueError, "valid to have"),
         ({"valid": torch.zeros(32, 54)}, ValueError, "keep some pixels"),
         ({"method": "gaptv"}, ValueError, "gap-tv.* got 'gaptv'"),
