@@ -363,6 +363,6 @@ def test_real_captures_need_no_options(run, real_data, capture, mask_file, bands
 
 
 def test_running_out_of_memory_is_one_line(refused, mask, scene, monkeypatch):
-    np.save("frame.npy", band_sum(scene.data, mask))
+    np.save("frame.npy", band_sum(scene, mask))
     monkeypatch.setattr(cf.Reconstructor, "__call__", lambda *_, **__: torch.empty(2**60))
     assert "allocate memory" in refused(f"reconstruct frame.npy --mask mask.npy --out cube.npy {QUICK}")
