@@ -96,5 +96,6 @@ def cpu_kernels() -> ModuleType:
 
 
 def is_transformed() -> bool:
-    """Whether ``torch.func`` or forward-mode differentiation is at work; only the plain definitions serve those."""
-    return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+    """Whether ``torch.func``, forward-mode differentiation or a trace is at work, which the kernels cannot serve."""
+    has_tangents = torch.autograd.forward_ad._current_level >= 0
+    return torch._C._are_functorch_transforms_active() or has_tangents or torch.jit.is_tracing()

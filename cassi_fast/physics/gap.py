@@ -51,7 +51,7 @@ class GAPStep(nn.Module):
         """
         cube = batched(v, "v", 4)
         image = beside(cube, batched(y, "y", 3), "v", "y")
-        batch, bands = cube.shape[:2]
+        batch, bands = cube.shape[0], int(cube.shape[1])  # under torch.jit.trace, sizes are tensors
         if isinstance(mask, CASSI):
             self._check_camera(mask, bands, image)
             offsets, vertical, mask = mask.offsets, mask.axis == "height", mask.mask

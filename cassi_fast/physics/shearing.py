@@ -18,7 +18,7 @@ def shear(
     (B, L, H, W) becomes (B, L, H, W'); the batch may be left out.
     """
     cube = batched(x, "x", 4)
-    offsets = band_offsets(cube.shape[1], step, offsets)
+    offsets = band_offsets(int(cube.shape[1]), step, offsets)
     check_shearable(offsets, "a sheared cube")
     sheared = ops.shear(cube, offsets, is_vertical(axis))
     return sheared if x.ndim == 4 else sheared[0]
@@ -29,7 +29,7 @@ def unshear(
 ) -> Tensor:
     """Cut each band's window out of a sheared cube: the transpose of `shear`, which it undoes."""
     cube = batched(x, "x", 4)
-    offsets = band_offsets(cube.shape[1], step, offsets)
+    offsets = band_offsets(int(cube.shape[1]), step, offsets)
     check_shearable(offsets, "a sheared cube")
     if min(grown(cube.shape, -extent(offsets), is_vertical(axis))) < 0:
         raise ValueError(f"expected a sheared cube with a {axis} of {extent(offsets)} or more, got {tuple(x.shape)}")

@@ -89,6 +89,8 @@ class Reconstructor:
         self._runner = choose_runner(camera, method, weights, stages, options, self.device)
         self.method, self.model = self._runner.method, self._runner.model
         self.methods_used: list[str] = []
+        chosen = {"method": self.method, "weights": None if weights is None else self.model, "device": self.device}
+        self._arguments = {"camera": camera, "precision": precision, **chosen, **options}
 
     @torch.no_grad()
     def __call__(
@@ -115,7 +117,7 @@ class Reconstructor:
             part = slice(first, first + together)
             mask_part = part if len(masks) > 1 else slice(1)
             report = functools.partial(report_from, first)
-            with self._autocast():
+            with self.autocast():
                 arguments = frames[part].to(self.device), masks[mask_part], usable[part].to(self.device)
                 result, method = self._runner(*arguments, report)
             if method != self.method:
@@ -131,7 +133,15 @@ class Reconstructor:
         cubes = cubes if y.ndim == 3 else cubes[0]
         return cubes if isinstance(y, Tensor) else cubes.numpy()
 
-    def _autocast(self) -> contextlib.AbstractContextManager[Any]:
+    def __getstate__(self) -> dict[str, Any]:
+        return self._arguments
+
+    def __setstate__(self, arguments: dict[str, Any]) -> None:
+        """A copy is set up afresh, since CUDA graphs belong to their own tensors."""
+        Reconstructor.__init__(self, **arguments)
+
+    def autocast(self) -> contextlib.AbstractContextManager[Any]:
+        """The context that gives ``precision``."""
         if self._precision is None:
             return contextlib.nullcontext()
         half = self._precision != torch.float32

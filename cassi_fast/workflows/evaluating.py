@@ -17,7 +17,7 @@ from cassi_fast.io.reading import ESTIMATE_NAMES, Source
 from cassi_fast.io.writing import check_outputs
 from cassi_fast.physics.dispersion import Axis
 from cassi_fast.plots.points import Point
-from cassi_fast.reconstruction import PRECISIONS, Reconstructor, Weights
+from cassi_fast.reconstruction import Reconstructor, Weights
 
 from .batch import BatchError, Sources, for_each, listed, log, name_of, partners
 from .blind_scores import blind_judges
@@ -117,7 +117,7 @@ def evaluate(
         scene = scene if resample is None else scene.resampled(resample)
         camera = cameras(scene)
         frame = camera(torch.from_numpy(scene.data))
-        cube = _as_published(solve(camera), frame, precision) if protocol else solve(camera)(frame)
+        cube = _as_published(solve(camera), frame) if protocol else solve(camera)(frame)
         return _Case(Cube(cube.numpy(), camera.wavelengths), scene.data, frame.numpy())
 
     def stored(index: int) -> _Case:
@@ -172,12 +172,11 @@ def _unique_names(sources: Sequence[Path]) -> list[str]:
 
 
 @torch.no_grad()
-def _as_published(reconstructor: Reconstructor, frame: torch.Tensor, precision: str | None) -> torch.Tensor:
+def _as_published(reconstructor: Reconstructor, frame: torch.Tensor) -> torch.Tensor:
     """The network's own output: the benchmark's protocol does not adjust the exposure of dark scenes."""
     model, device = reconstructor.model, reconstructor.device
     if model is None or model.config.scaling == "peak":
         return reconstructor(frame)
     camera = reconstructor.camera.with_mask(reconstructor.camera.mask.to(device))
-    half = precision not in (None, "float32")
-    with torch.autocast(device.type, PRECISIONS[precision] if precision and half else None, enabled=half):
+    with reconstructor.autocast():
         return model(frame[None].to(device), camera)[0].float().cpu()

@@ -140,3 +140,16 @@ def test_forked_workers_measure_after_the_parent_has_used_threads(two_threads):
         cubes, None, collate_fn=camera, num_workers=1, multiprocessing_context="fork", timeout=60
     )
     assert torch.equal(torch.stack(list(loader)), expected)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit")
+def test_a_traced_model_serves_other_inputs():
+    """TensorBoard's graph view and several profilers trace the model."""
+    camera, gap = cf.CASSI(torch.rand(6, 7), bands=4), cf.GAPStep()
+
+    def model(v, y):
+        sheared = gap(cf.shear(gap(v, y, camera.mask).relu()), y, camera.sheared_mask())
+        return camera.adjoint(camera(cf.unshear(sheared)))
+
+    first, second = ((torch.rand(2, 4, 6, 7), torch.rand(2, 6, 13)) for _ in range(2))
+    torch.testing.assert_close(torch.jit.trace(model, first)(*second), model(*second))

@@ -1,5 +1,8 @@
 """The units, dtypes and left-out pixels that every method has to handle, and bad input."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -178,3 +181,16 @@ CAMERA, Y, _ = measured()
 def test_bad_input_is_named(arguments, kind, message):
     with pytest.raises(kind, match=message):
         cf.reconstruct(**{"y": Y, "camera": CAMERA} | arguments)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda item: pickle.loads(pickle.dumps(item))])
+@pytest.mark.parametrize("kind", ["starter", "solver", "network"])
+def test_a_copy_of_a_reconstructor_is_independent(kind, duplicate):
+    camera = cf.CASSI(torch.rand(16, 16))
+    settings = {"starter": {}, "solver": {"method": "twist", "iterations": 7}, "network": {"weights": cf.TEPNet(1)}}
+    original, y = cf.Reconstructor(camera, **settings[kind]), camera(torch.full((28, 16, 16), 0.5))
+    expected, twin = original(y), duplicate(original)
+    camera.mask.uniform_()
+    for weight in original.model.parameters() if original.model else ():
+        weight.detach().fill_(1)
+    assert torch.equal(twin(y), expected)

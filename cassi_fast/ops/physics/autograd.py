@@ -42,8 +42,7 @@ def _differentiable(name: str, function: type[Function], run: Callable[..., Any]
         return run(*arguments)
 
     def call(*arguments: Any) -> Any:
-        traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
-        return operator(*arguments) if traced else with_autograd(*arguments)
+        return operator(*arguments) if torch.compiler.is_compiling() else with_autograd(*arguments)
 
     LIBRARY.impl(name, with_autograd, "Autograd")
     return call
