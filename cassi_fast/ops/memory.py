@@ -26,9 +26,8 @@ def new_result(like: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor
     size = math.prod(shape)
     if size < SMALLEST or dtype is not torch.float32 or not like.is_cpu:
         return like.new_empty(shape, dtype=dtype)
-    block = _take(size + CACHE_LINE)
-    start = -block.ctypes.data // block.itemsize % CACHE_LINE
-    lease = block[start : start + size].reshape(shape)  # lives as long as the tensor's storage
+    block = _take(size)
+    lease = np.ndarray(shape, np.float32, block)  # lives as long as the tensor's storage
     weakref.finalize(lease, _give_back, block).atexit = False
     return torch.from_numpy(lease)
 
@@ -39,9 +38,15 @@ def _take(size: int) -> np.ndarray:
         if _idle.pop(id(block), None) is not None:
             break
     else:
-        block = np.empty(size, np.float32)  # NumPy asks for huge pages
+        block = _new_block(size)
     _in_use[id(block)] = block.nbytes
     return block
+
+
+def _new_block(size: int) -> np.ndarray:
+    padded = np.empty(size + CACHE_LINE, np.float32)  # NumPy asks for huge pages
+    start = -padded.ctypes.data // padded.itemsize % CACHE_LINE
+    return padded[start : start + size]
 
 
 def _give_back(block: np.ndarray) -> None:
