@@ -1,6 +1,7 @@
 """Allocates the physics operations' outputs and runs their kernels, which csrc/physics/jobs.h describes."""
 
 import functools
+import math
 import warnings
 from collections.abc import Sequence
 from types import ModuleType
@@ -11,6 +12,9 @@ from torch import Tensor
 from cassi_fast.ops import backends
 from cassi_fast.ops.memory import new_result
 from cassi_fast.ops.physics.definitions import divide, extent, is_whole
+
+# glibc can keep smaller blocks itself, and recycling those would add a tenth to these short kernels.
+_FEWEST_RECYCLED = 2**23
 
 
 @functools.cache
@@ -43,6 +47,11 @@ def kernels_for(backend: str, tensor: Tensor, bands: int) -> tuple[ModuleType, i
     return _gpu_kernels(device, bands), torch._C._cuda_getCurrentRawStream(device)
 
 
+def _new_cube(like: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    recycled = math.prod(shape) >= _FEWEST_RECYCLED
+    return new_result(like, shape, dtype) if recycled else like.new_empty(shape, dtype=dtype)
+
+
 def new_image(cube: Tensor, mask: Tensor, offsets: Sequence[float], vertical: bool) -> Tensor:
     """An empty detector image for a cube and a mask, at least one of which has the scene's size."""
     (batch, _, rows, cols), (masks, _, mask_rows, mask_cols) = cube.shape, mask.shape
@@ -71,7 +80,7 @@ def spread(
     backend: str,
 ) -> Tensor:
     kernels, context = kernels_for(backend, cube, len(offsets))
-    out = new_result(cube, shape, dtype)
+    out = _new_cube(cube, shape, dtype)
     kernels.spread(out, cube, image, None, None, None, None, power, offsets, vertical, context)
     return out
 
@@ -89,7 +98,7 @@ def project(
 ) -> tuple[Tensor, Tensor]:
     """The projection and its dual variable. Without an image, the gradients of the cube and of the image."""
     kernels, context = kernels_for(backend, cube, len(offsets))
-    out = new_result(cube, cube.shape, cube.dtype)
+    out = _new_cube(cube, cube.shape, cube.dtype)
     dual = new_image(cube, mask, offsets, vertical)
     if is_whole(offsets):
         kernels.project(out, dual, cube, image, mask, gram, penalty, constant, offsets, vertical, context)
