@@ -1,6 +1,5 @@
 """Lists what a GPU would be asked to launch, by running the code on CPU tensors with the Triton launches held back."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from triton.runtime.jit import KernelInterface
 
-from cassi_fast.ops import backends, memory
+from cassi_fast.ops import backends
 
 ALLOCATIONS = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "_unsafe_view")
 # Programs write their partial sums, others read them, and a sixteenth of that is added up again, and so on.
@@ -82,7 +81,6 @@ def recorded() -> Iterator[list[Launch]]:
     with (
         mock.patch.object(backends, "choose", choose_for_gpu),
         mock.patch.object(KernelInterface, "__getitem__", hold_back),
-        mock.patch.object(memory, "SMALLEST", math.inf),  # only CPU memory is recycled
         _PyTorchCalls(launches),
     ):
         yield launches

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-SMALLEST = 2**18  # floats; the C library keeps smaller blocks itself
+SMALLEST = 2**18  # floats
 LOOSEST_FIT = 1.5
 CACHE_LINE = 16  # floats
 MOST_IDLE = 2**28  # bytes, or as many as are in use
@@ -21,10 +21,10 @@ _idle: dict[int, np.ndarray] = {}  # the longest idle first
 _in_use: dict[int, int] = {}
 
 
-def new_result(like: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """As ``like.new_empty``, for real tensors."""
+def new_result(like: Tensor, shape: Sequence[int], dtype: torch.dtype, smallest: int = SMALLEST) -> Tensor:
+    """As ``like.new_empty``, for real tensors. Results of fewer than ``smallest`` floats are not recycled."""
     size = math.prod(shape)
-    if size < SMALLEST or dtype is not torch.float32 or not like.is_cpu:
+    if size < smallest or dtype is not torch.float32 or not like.is_cpu:
         return like.new_empty(shape, dtype=dtype)
     block = _take(size)
     lease = np.ndarray(shape, np.float32, block)  # lives as long as the tensor's storage

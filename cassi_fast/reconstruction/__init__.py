@@ -1,6 +1,6 @@
 """From measurements to cubes, by any method, at any exposure."""
 
 from .choosing import Weights
-from .reconstructor import PRECISIONS, Reconstructor, reconstruct
+from .reconstructor import Reconstructor, reconstruct
 
-__all__ = ["PRECISIONS", "Reconstructor", "Weights", "reconstruct"]
+__all__ = ["Reconstructor", "Weights", "reconstruct"]

@@ -150,10 +150,9 @@ def _launch(
 def _fake(
     name: str, tensors: Tensors, options: Sequence[int], wanted: Sequence[int], dtype: torch.dtype, backend: str
 ) -> list[Tensor]:
-    prepared = _prepare(
-        name, specs_of(tensors), tuple(options), tuple(wanted), dtype
-    )  # symbolic sizes cannot be cached
-    return _empty_results(*prepared, tensors, backend)
+    # Symbolic sizes cannot be cached.
+    program, shapes = _prepare(name, specs_of(tensors), tuple(options), tuple(wanted), dtype)
+    return _empty_results(program, shapes, tensors, backend)
 
 
 backends.LIBRARY.define(

@@ -1,7 +1,6 @@
 """Allocates the physics operations' outputs and runs their kernels, which csrc/physics/jobs.h describes."""
 
 import functools
-import math
 import warnings
 from collections.abc import Sequence
 from types import ModuleType
@@ -47,11 +46,6 @@ def kernels_for(backend: str, tensor: Tensor, bands: int) -> tuple[ModuleType, i
     return _gpu_kernels(device, bands), torch._C._cuda_getCurrentRawStream(device)
 
 
-def _new_cube(like: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    recycled = math.prod(shape) >= _FEWEST_RECYCLED
-    return new_result(like, shape, dtype) if recycled else like.new_empty(shape, dtype=dtype)
-
-
 def new_image(cube: Tensor, mask: Tensor, offsets: Sequence[float], vertical: bool) -> Tensor:
     """An empty detector image for a cube and a mask, at least one of which has the scene's size."""
     (batch, _, rows, cols), (masks, _, mask_rows, mask_cols) = cube.shape, mask.shape
@@ -80,7 +74,7 @@ def spread(
     backend: str,
 ) -> Tensor:
     kernels, context = kernels_for(backend, cube, len(offsets))
-    out = _new_cube(cube, shape, dtype)
+    out = new_result(cube, shape, dtype, _FEWEST_RECYCLED)
     kernels.spread(out, cube, image, None, None, None, None, power, offsets, vertical, context)
     return out
 
@@ -98,7 +92,7 @@ def project(
 ) -> tuple[Tensor, Tensor]:
     """The projection and its dual variable. Without an image, the gradients of the cube and of the image."""
     kernels, context = kernels_for(backend, cube, len(offsets))
-    out = _new_cube(cube, cube.shape, cube.dtype)
+    out = new_result(cube, cube.shape, cube.dtype, _FEWEST_RECYCLED)
     dual = new_image(cube, mask, offsets, vertical)
     if is_whole(offsets):
         kernels.project(out, dual, cube, image, mask, gram, penalty, constant, offsets, vertical, context)
