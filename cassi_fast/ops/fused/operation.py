@@ -14,8 +14,8 @@ from torch import Tensor
 from .. import backends
 from ..memory import new_result
 from . import native
-from .gradients import backward_program
-from .graph import REDUCTIONS, Node, Operand, Program, is_per_sample, size_at
+from .gradients import backward_of
+from .graph import REDUCTIONS, Node, Operand, Program, is_per_sample, program_of, size_at
 
 Image = Annotated[Tensor, "image"]
 Weight = Annotated[Tensor, "weight"]
@@ -86,7 +86,7 @@ DEFINITIONS: dict[str, Definition] = {}
 def trace(name: str, layout: Layout, options: tuple[int, ...], wanted: tuple[int, ...] = ()) -> Program:
     """The forward program, or the backward one for the gradients of the operands ``wanted``."""
     if wanted:
-        return backward_program(trace(name, layout, options), wanted)
+        return backward_of(trace(name, layout, options), wanted).program
     definition = DEFINITIONS[name]
     symbols: list[Any] = [None] * len(layout)
     for index, (is_image, axes) in enumerate(zip(definition.is_image, layout, strict=True)):
@@ -94,7 +94,7 @@ def trace(name: str, layout: Layout, options: tuple[int, ...], wanted: tuple[int
             symbols[index] = Node("load", (), axes[0], axes[1], operand=index)
         elif axes is not None:
             symbols[index] = Operand(index, axes[1:], bool(axes[0]))
-    return Program(definition.name, len(layout), cast(Any, definition.plain(symbols, options)))
+    return program_of(definition.name, len(layout), cast(Any, definition.plain(symbols, options)))
 
 
 def _prepare(

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from .graph import Kind, Node, Operand, is_per_sample, require_alike
+from .graph import Node, Operand, is_per_sample, step
 
 Value = Any  # a tensor, or what stands for it in a trace
 
 
-def _map(kind: Kind, x: Node, **attributes: Any) -> Node:
+def _map(kind: str, x: Node, **attributes: Any) -> Node:
     return Node(kind, (x,), **{"channels": x.channels, "level": x.level, **attributes})
 
 
@@ -45,9 +45,7 @@ def halves(x: Value) -> tuple[Value, Value]:
 def concat(*parts: Value) -> Value:
     if not isinstance(parts[0], Node):
         return torch.cat(parts, 1)
-    for part in parts:
-        require_alike(parts[0], part, channels=False)
-    return Node("concat", parts, sum(part.channels for part in parts), parts[0].level)
+    return step("concat", *parts)
 
 
 def convolve(x: Value, weight: Value, bias: Value = None) -> Value:
@@ -73,7 +71,7 @@ def convolve(x: Value, weight: Value, bias: Value = None) -> Value:
     return result if bias is None else result + bias[:, None, None]
 
 
-def _strided(kind: Kind, x: Node, weight: Operand, bias: Operand | None, level: int) -> Node:
+def _strided(kind: str, x: Node, weight: Operand, bias: Operand | None, level: int) -> Node:
     if weight.shape not in ((x.channels, 1, 2, 2), (x.channels, 1, 4, 4)) or weight.per_sample:
         raise ValueError(f"expected a ({x.channels}, 1, k, k) weight with k = 2 or 4, got {weight.shape}")
     _require_bias(bias, x.channels)
@@ -152,8 +150,7 @@ def hard_sigmoid(x: Value) -> Value:
 def channel_dot(a: Value, b: Value) -> Value:
     """Σ over channels of a · b, as a one-channel image."""
     if isinstance(a, Node):
-        require_alike(a, b)
-        return Node("channel_dot", (a, b), 1, a.level)
+        return step("channel_dot", a, b)
     return (a * b).sum(1, keepdim=True)
 
 
@@ -167,7 +164,6 @@ def pixel_mean(x: Value) -> Value:
 def gram(a: Value, b: Value, groups: int) -> Value:
     """Σ over pixels of aᵢ bⱼ within each group: (B, C, C / groups), in at least float32. It can only be returned."""
     if isinstance(a, Node):
-        require_alike(a, b)
         _require_divisible(a.channels, groups)
         shape = (a.channels, a.channels // groups)
         return Node("correlate", (a, b), a.channels, a.level, groups=groups, per_sample=True, shape=shape)

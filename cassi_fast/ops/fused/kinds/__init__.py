@@ -1,0 +1,18 @@
+"""One record for each kind of step. `graph.Kind` explains the fields; a and b stand for a step's inputs."""
+
+from ..graph import KINDS, Node, Program, rewritten
+from . import channels, elementwise, layout, windows
+
+__all__ = ["KINDS", "expanded"]
+
+KINDS.update(elementwise.KINDS | channels.KINDS | layout.KINDS | windows.KINDS)
+
+
+def expanded(program: Program) -> list[Node]:
+    """The program's results, with every composite step spelled out."""
+    return rewritten(program.results, _expanded)
+
+
+def _expanded(node: Node) -> Node:
+    expansion = KINDS[node.kind].expansion
+    return node if expansion is None else expansion(node, *node.inputs)
