@@ -1,14 +1,11 @@
 """GAP-TV as the field runs it, for a 2-D mask and a step of 2, and scenes to run it on."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
-
-import cassi_fast as cf
 
 STEP = 2
 WEIGHT = 0.3
@@ -76,22 +73,3 @@ def with_torch(
     for _ in range(iterations):
         x, target = step(x, target, y, mask, gram)
     return x
-
-
-def patchwork(bands: int, height: int, width: int) -> Tensor:
-    """A shaded cube in [0, 1] of cells about 20 pixels across, each with a smooth spectrum of its own."""
-    generator = torch.Generator().manual_seed(0)
-    cells = max(3, height * width // 400)
-    pixels = torch.cartesian_prod(torch.arange(height), torch.arange(width)).float()
-    centres = torch.rand(cells, 2, generator=generator) * torch.tensor([height, width])
-    cell = torch.cat([torch.cdist(part, centres).argmin(1) for part in pixels.split(4096)])
-    level, colour = torch.rand(2, cells, generator=generator)
-    spectra = level * (0.2 + 0.8 * (-(((torch.linspace(0, 1, bands)[:, None] - colour) / 0.3) ** 2)).exp())
-    return (spectra[:, cell] * (0.85 + 0.15 * (pixels.sum(1) / 15).sin())).view(bands, height, width)
-
-
-def validation_case(data: Path) -> tuple[Tensor, Tensor]:
-    """The middle of CAVE's thread spools at the benchmark's wavelengths, and TSA-Net's mask."""
-    scene = cf.io.read_cube(data / "cave-validation" / "thread_spools_ms", wavelengths=range(400, 701, 10))
-    cube = scene.normalised().resampled(cf.io.BENCHMARK_WAVELENGTHS).data[:, 128:384, 128:384]
-    return torch.from_numpy(cube).contiguous(), torch.from_numpy(cf.io.read_mask(data / "tsa" / "mask256.mat"))

@@ -17,13 +17,13 @@ from rich.table import Table
 from torch import Tensor
 
 import cassi_fast as cf
-from benchmarks.suites.network import scene
 from benchmarks.timing import keep_freed_memory, timed
 from cassi_fast.ops import backends
 from cassi_fast.ops.fused import native
 from cassi_fast.ops.fused.graph import Program
 from cassi_fast.ops.fused.rows import Step
 from cassi_fast.ops.fused.schedule import schedule
+from tests.tools import scene
 
 ROUNDS = 5
 

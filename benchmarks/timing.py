@@ -3,12 +3,14 @@
 import os
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
+
+from tests.tools import relative_error
 
 OURS = "cassi_fast"
 
@@ -31,14 +33,6 @@ def keep_freed_memory() -> None:
     settings = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "16000000000"}
     if not settings.items() <= os.environ.items():
         os.execve(sys.executable, sys.orig_argv, os.environ | settings)
-
-
-def relative_error(actual: Any, expected: Any) -> float:
-    """‖actual − expected‖ / ‖expected‖ over a tensor, an array or a sequence of them."""
-    if not isinstance(expected, Sequence):
-        actual, expected = [actual], [expected]
-    a, b = (torch.cat([torch.as_tensor(t).detach().flatten().cpu().double() for t in ts]) for ts in (actual, expected))
-    return float((a - b).norm() / b.norm())
 
 
 def timed(run: Callable[[], Any]) -> tuple[float, Any]:

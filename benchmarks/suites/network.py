@@ -15,6 +15,7 @@ from benchmarks.timing import OURS, Comparison, compare
 from cassi_fast.models.ldm_dun.published import from_published
 from cassi_fast.ops.backends import instruction_set, instruction_sets
 from cassi_fast.ops.replay import Replay
+from tests.tools import saved_bytes, scene
 
 EAGER, COMPILED = "reference", "reference, torch.compile"
 BANDS = 28
@@ -48,30 +49,6 @@ WORK = {
         Work(4, 256, 256, 3, (4, 2), training=True),
     ],
 }
-
-
-def scene(batch: int, height: int, width: int, device: torch.device) -> tuple[cf.CASSI, Tensor, Tensor, Tensor]:
-    """A camera, a measurement, its cube, and the diffusion's noise."""
-    torch.manual_seed(0)
-    camera = cf.CASSI(torch.rand(height, width), BANDS).to(device)
-    truth = torch.rand(batch, BANDS, height, width, device=device)
-    return camera, camera(truth), truth, torch.randn(batch, 16, 256, device=device)
-
-
-def saved_bytes(loss: Callable[[], Tensor], model: nn.Module) -> int:
-    """The memory that autograd keeps for the backward pass, weights aside."""
-    storages = {}
-
-    def record(tensor: Tensor) -> Tensor:
-        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
-        return tensor.detach()
-
-    with torch.autograd.graph.saved_tensors_hooks(record, lambda tensor: tensor):
-        result = loss()
-    for parameter in model.parameters():
-        storages.pop(parameter.untyped_storage().data_ptr(), None)
-    del result
-    return sum(storages.values())
 
 
 def training_step(model: nn.Module, loss: Callable[[], Tensor]) -> Callable[[], Tensor]:

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 import cassi_fast as cf
-from benchmarks.operations import Example, examples
 from benchmarks.suites import Cases
 from benchmarks.timing import OURS, Comparison, compare
+from tests.operations import Example, examples
 
 WITH_BACKWARD = ("attention_inputs", "cross_spectral_flow", "cross_prior_merge", "feed_forward")
 

@@ -13,6 +13,7 @@ from benchmarks import gap_tv
 from benchmarks.suites import Cases
 from benchmarks.timing import OURS, Comparison, compare
 from cassi_fast.ops.replay import EAGER_CALLS, Replay
+from tests.tools import patchwork, validation_case
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 FIELD, PLAIN, COMPILED = "GAP-TV, NumPy and scikit-image", "GAP-TV, plain PyTorch", "GAP-TV, torch.compile"
@@ -38,9 +39,9 @@ WORK: dict[str, list[tuple[str, tuple[int, int], dict[str, float]]]] = {
 def scene(size: tuple[int, int]) -> tuple[str, Tensor, Tensor]:
     """A name, a cube and a mask."""
     if size == (256, 256) and DATA.is_dir():
-        return "CAVE thread spools", *gap_tv.validation_case(DATA)
+        return "CAVE thread spools", *validation_case(DATA)
     mask = cf.random_mask(size, generator=torch.Generator().manual_seed(0))
-    return "synthetic", gap_tv.patchwork(BANDS, *size), mask
+    return "synthetic", patchwork(BANDS, *size), mask
 
 
 def measure(

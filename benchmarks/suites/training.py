@@ -11,7 +11,7 @@ import torch
 
 import cassi_fast as cf
 from benchmarks.suites import Cases
-from benchmarks.suites.network import BANDS, scene, training_step
+from benchmarks.suites.network import BANDS, training_step
 from benchmarks.timing import OURS, Comparison, compare
 from cassi_fast.ops.replay import Replay
 from cassi_fast.training.data import Data
@@ -19,6 +19,7 @@ from cassi_fast.training.processes import joined
 from cassi_fast.training.recipe import read_recipe
 from cassi_fast.training.run import Run
 from cassi_fast.training.trainer import Phase
+from tests.tools import scene
 
 BARE, WITHIN_A_TENTH = "bare step", 1 / 1.1
 

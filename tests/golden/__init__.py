@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 from benchmarks.reference import Reference, shear
-from benchmarks.timing import relative_error
+from tests.tools import relative_error
 
 HERE = Path(__file__).parent
 LAYOUTS = json.loads((HERE / "layouts.json").read_text())

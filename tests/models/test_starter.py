@@ -5,14 +5,13 @@ import pytest
 import torch
 
 import cassi_fast as cf
-from benchmarks.gap_tv import patchwork, validation_case
-from benchmarks.timing import relative_error
 from cassi_fast.reconstruction.starter import STARTER_WEIGHTS
 from cassi_fast.solvers import Solver
 from cassi_fast.solvers.exposure import TYPICAL_BRIGHTNESS, brightness
 from cassi_fast.training.recipe import read_recipe
 from cassi_fast.training.samples import shot_noise
 from cassi_fast.training.trainer import first_model
+from tests.tools import patchwork, relative_error, validation_case
 
 
 def gain(y, camera, truth):

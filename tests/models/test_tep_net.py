@@ -6,8 +6,8 @@ import torch.nn.functional as F
 
 import cassi_fast as cf
 from benchmarks.tep_net import plain_forward
-from benchmarks.timing import relative_error
 from cassi_fast.models.tep_net import FREQUENCIES, DCTBasis
+from tests.tools import relative_error
 
 
 def random_model(**settings):

@@ -7,10 +7,9 @@ import torch
 
 import cassi_fast as cf
 from benchmarks.reference import Reference
-from benchmarks.suites.network import saved_bytes
-from benchmarks.timing import relative_error
 from cassi_fast.models.ldm_dun.published import from_published, published_names
 from tests.golden import checkpoint
+from tests.tools import relative_error, saved_bytes
 
 SMALL = {"bands": 4, "width": 8}
 

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cassi_fast as cf
-from benchmarks.operations import Example, examples
-from benchmarks.timing import relative_error
 from cassi_fast.ops.fused.operation import DEFINITIONS
 from cassi_fast.ops.network.convolution import convolution
+from tests.operations import Example, examples
+from tests.tools import relative_error
 
 NAMES = list(examples())
 

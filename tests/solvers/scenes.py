@@ -1,7 +1,7 @@
 import torch
 
 import cassi_fast as cf
-from benchmarks.gap_tv import patchwork
+from tests.tools import patchwork
 
 
 def measured(bands=8, height=32, width=40, **optics):

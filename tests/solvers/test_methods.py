@@ -8,6 +8,7 @@ from cassi_fast.ops import total_variation
 from cassi_fast.solvers import METHODS
 from cassi_fast.solvers.solver import ROUND, Problem
 from tests.solvers.scenes import error, measured
+from tests.tools import patchwork, validation_case
 
 TV_METHODS = ["spectral-tv", "gap-tv", "admm-tv", "twist"]
 
@@ -25,7 +26,7 @@ def iterate(method, camera, y, guess, penalty=0.0):
 @pytest.fixture
 def grey():
     camera = cf.CASSI(0.2 + 0.8 * torch.rand(12, 14), 5)
-    y = camera(gap_tv.patchwork(5, 12, 14))
+    y = camera(patchwork(5, 12, 14))
     return camera, y, camera.adjoint(y / camera.gram())
 
 
@@ -102,7 +103,7 @@ def cameras():
 @pytest.mark.parametrize("method", TV_METHODS)
 @pytest.mark.parametrize("name", cameras())
 def test_any_camera(name, method):
-    camera, truth = cameras()[name], gap_tv.patchwork(8, 32, 40)
+    camera, truth = cameras()[name], patchwork(8, 32, 40)
     y = camera(truth)
     cube = cf.reconstruct(y, camera, method=method)
     assert error(cube, truth) < 0.15
@@ -201,6 +202,6 @@ def test_replayed_rounds_follow_the_frame_and_the_mask(replaying_device, method)
 
 @pytest.mark.parametrize(("method", "psnr"), [("gap-tv", 24.45), ("spectral-tv", 28.5)])
 def test_validation_case(real_data, method, psnr):
-    truth, mask = gap_tv.validation_case(real_data)
+    truth, mask = validation_case(real_data)
     camera = cf.CASSI(mask)
     assert cf.metrics.psnr(cf.reconstruct(camera(truth), camera, method=method), truth) >= psnr

@@ -13,10 +13,10 @@ import pytest
 import torch
 
 import cassi_fast as cf
-from benchmarks.timing import relative_error
 from cassi_fast.training.recipe import read_recipe
 from cassi_fast.training.samples import Sample, Samples
 from cassi_fast.training.trainer import train
+from tests.tools import relative_error
 
 RELEASED = Path(__file__).with_name("released")
 

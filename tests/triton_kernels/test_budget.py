@@ -5,7 +5,7 @@ import torch
 
 from benchmarks.gpu_budget import BUDGET, count_ours
 from benchmarks.launches import recorded
-from benchmarks.operations import examples
+from tests.operations import examples
 
 WAITS_FOR_THE_HOST = ("aten::_local_scalar_dense", "aten::nonzero", "aten::lift_fresh", "aten::is_nonzero")
 

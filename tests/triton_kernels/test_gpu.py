@@ -4,12 +4,11 @@ import pytest
 import torch
 
 import cassi_fast as cf
-from benchmarks.operations import examples
-from benchmarks.suites.network import scene
-from benchmarks.timing import relative_error
 from cassi_fast.ops.network.convolution import convolution
 from cassi_fast.ops.replay import Replay
 from tests.network.test_operations import NAMES, check_against_definition, results_and_gradients
+from tests.operations import examples
+from tests.tools import relative_error, scene
 
 pytestmark = pytest.mark.gpu
 

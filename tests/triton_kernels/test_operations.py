@@ -3,12 +3,12 @@
 import pytest
 import torch
 
-from benchmarks.operations import Example, examples
-from benchmarks.timing import relative_error
 from cassi_fast.ops import backends
 from cassi_fast.ops.fused import computed, joining
 from cassi_fast.ops.network.convolution import convolution
 from tests.network.test_operations import NAMES, check_against_definition, results_and_gradients
+from tests.operations import Example, examples
+from tests.tools import relative_error
 
 
 def rearranged(example, arrange):

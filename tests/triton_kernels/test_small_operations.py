@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from benchmarks.operations import Example
-from benchmarks.timing import relative_error
 from cassi_fast.ops.network import diffusion, folds
 from tests.network.test_operations import check_against_definition
+from tests.operations import Example
+from tests.tools import relative_error
 
 
 def leaf(*shape, scale=1.0):
