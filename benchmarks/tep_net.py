@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from benchmarks.reference import shear, unshear
-from cassi_fast.models.tep_net import FREQUENCIES, GRID
+from cassi_fast.models.tep_net.config import FREQUENCIES, GRID
 
 STEP = 2
 _WAVES = [

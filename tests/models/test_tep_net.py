@@ -6,7 +6,8 @@ import torch.nn.functional as F
 
 import cassi_fast as cf
 from benchmarks.tep_net import plain_forward
-from cassi_fast.models.tep_net import FREQUENCIES, DCTBasis
+from cassi_fast.models.tep_net.blocks import DCTBasis
+from cassi_fast.models.tep_net.config import FREQUENCIES
 from tests.tools import relative_error
 
 

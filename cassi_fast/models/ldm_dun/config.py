@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cassi_fast.models.config import ModelConfig
+from cassi_fast.models.projections import Kind
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +27,7 @@ class LDMDUNConfig(ModelConfig):
 
     stages: int = 3
     shared: bool = False
-    projection: Literal["learned", "corrected-gap", "gap", "hqs", "pgd"] = "learned"
+    projection: Kind = "learned"
     prior: Literal["all", "last", "none"] = "all"
     merge: Literal["two-step", "two-step-gelu", "one-step"] = "two-step"
     encoder: Literal["mobile", "plain"] = "mobile"

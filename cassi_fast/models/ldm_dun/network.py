@@ -1,5 +1,6 @@
 """The whole network: a prior, then stages of a projection and a denoiser."""
 
+import itertools
 from dataclasses import asdict
 from typing import Any
 
@@ -8,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from cassi_fast.models.inputs import charbonnier, checked_measurement, checked_truth, first_estimate, scaled_band_sum
+from cassi_fast.models.projections import make_projection
 from cassi_fast.physics.camera import CASSI
 
 from .config import LDMDUNConfig
 from .denoiser import Denoiser
 from .prior import TOKEN_WIDTH, TOKENS, Diffusion, LatentEncoder, TokenReduction
-from .projections import LearnedProjection, make_projection
 from .warm_start import begin_nearly_linear, warm_start
 
 
@@ -41,7 +42,7 @@ class LDMDUN(nn.Module):
         self.config = config = LDMDUNConfig.create(stages=stages, **published | settings)
         sets = range(config.stage_weights[-1] + 1)
         with_prior = {"all": sets, "last": sets[-1:], "none": ()}[config.prior]
-        self.projections = nn.ModuleList(make_projection(config) for _ in sets)
+        self.projections = nn.ModuleList(make_projection(config.projection, config.bands, first=i == 0) for i in sets)
         self.denoisers = nn.ModuleList(Denoiser(config, first=i == 0, with_prior=i in with_prior) for i in sets)
         for denoiser in self.denoisers if config.warm_start else ():
             begin_nearly_linear(denoiser)
@@ -141,17 +142,10 @@ class LDMDUN(nn.Module):
             for level, reduce in enumerate(self.token_reductions):
                 priors[level + 1] = reduce(priors[level])
 
-        if self.config.projection == "learned":
-            mask, frame = camera.sheared_mask().to(y.dtype).expand(len(y), -1, -1, -1), y[:, None]
-        features, stages = None, self.config.stage_weights
-        for stage, index in enumerate(stages):
-            projection = self.projections[index]
-            if isinstance(projection, LearnedProjection):
-                if stage == 0 or index != stages[stage - 1]:  # stages that share weights share Φ̂ too
-                    refined_mask = projection.refine(mask, frame)
-                x = frame.expand_as(mask) if stage == 0 else camera.shear(x)
-                x = camera.unshear(projection(x, refined_mask, frame))
-            else:
-                x = projection(x, y, camera)
-            x, features = self.denoisers[index](x, priors, features)
+        features = None
+        for index, stages in itertools.groupby(self.config.stage_weights):
+            project: Any = self.projections[index]
+            refined = project.refine(y, camera)  # stages that share weights share Φ̂ too
+            for _ in stages:
+                x, features = self.denoisers[index](project(x, y, refined), priors, features)
         return x.contiguous()

@@ -1,4 +1,6 @@
-"""The data step of a stage: the released network's learned one, and those of the paper's ablations."""
+"""The data step of an unfolding stage: LDM-DUN's learned one, and the classical forms."""
+
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -9,17 +11,32 @@ from cassi_fast.ops.network.projection import learned_projection, refine_mask, s
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.physics.gap import GAPStep
 
-from .config import LDMDUNConfig
+Kind = Literal["learned", "corrected-gap", "gap", "hqs", "pgd"]
 
 REFINEMENT_WIDTH = 64
 SMALLEST_DIVISOR = 1e-5
 
 
-class LearnedProjection(nn.Module):
-    """Works on the sheared grid, with a mask that it first corrects from the measurement."""
+class Projection(nn.Module):
+    """``projection(v, y, projection.refine(y, camera))`` moves the cubes ``v`` towards the measurements ``y``."""
 
-    def __init__(self, bands: int) -> None:
+    def refine(self, y: Tensor, camera: CASSI) -> CASSI:
+        """The camera as this step sees it. Stages that share the step can share the result."""
+        return camera
+
+    def forward(self, v: Tensor, y: Tensor, camera: CASSI) -> Tensor:
+        raise NotImplementedError
+
+
+class LearnedProjection(Projection):
+    """Works on the sheared grid, with a mask that it corrects from the measurement.
+
+    As the ``first`` of a network it starts from the measurement in every band, not from ``v``.
+    """
+
+    def __init__(self, bands: int, *, first: bool = False) -> None:
         super().__init__()
+        self.first = first
         self.mask_expand_1 = kernel(bands + 1, REFINEMENT_WIDTH)
         self.mask_depthwise_1 = depthwise(REFINEMENT_WIDTH)
         self.mask_project_1 = kernel(REFINEMENT_WIDTH, bands)
@@ -33,16 +50,20 @@ class LearnedProjection(nn.Module):
         self.depthwise_2 = depthwise(bands)
         self.project_2 = kernel(bands, bands)
 
-    def refine(self, mask: Tensor, y: Tensor) -> Tensor:
+    def refine(self, y: Tensor, camera: CASSI) -> CASSI:
+        mask = camera.sheared_mask().to(y.dtype).expand(len(y), -1, -1, -1)
         first = self.mask_expand_1, self.mask_depthwise_1, self.mask_project_1
-        return refine_mask(mask, y, *first, self.mask_expand_2, self.mask_depthwise_2, self.mask_project_2)
+        refined = refine_mask(mask, y[:, None], *first, self.mask_expand_2, self.mask_depthwise_2, self.mask_project_2)
+        return CASSI(refined, offsets=camera.offsets, axis=camera.axis, sheared=True)
 
-    def forward(self, s: Tensor, refined_mask: Tensor, y: Tensor) -> Tensor:
+    def forward(self, v: Tensor, y: Tensor, camera: CASSI) -> Tensor:
+        mask, frame = camera.sheared_mask(), y[:, None]
+        s = frame.expand_as(mask) if self.first else camera.shear(v)
         layers = self.depthwise_1, self.project_1, self.depthwise_2, self.project_2
-        return learned_projection(s, refined_mask, y, self.residual, self.residual_bias, *layers)
+        return camera.unshear(learned_projection(s, mask, frame, self.residual, self.residual_bias, *layers))
 
 
-class GAPProjection(nn.Module):
+class GAPProjection(Projection):
     """`GAPStep`; with a learned penalty it is half-quadratic splitting."""
 
     def __init__(self, penalised: bool) -> None:
@@ -54,7 +75,7 @@ class GAPProjection(nn.Module):
         return self.step(v, y, camera, 0.0 if self.penalty is None else F.softplus(self.penalty))
 
 
-class GradientProjection(nn.Module):
+class GradientProjection(Projection):
     """v + ρ Φᵀ(y − Φv), with ρ learned relative to 2 / L, which is about 1 / ΦΦᵀ."""
 
     def __init__(self) -> None:
@@ -77,7 +98,7 @@ class Separable(nn.Module):
         return separable_convolution(x, self.depthwise, self.project)
 
 
-class CorrectedGAPProjection(nn.Module):
+class CorrectedGAPProjection(Projection):
     """v + f(Φᵀ(y − Φv)) / g(ΦΦᵀ), as the paper's figure draws it. Each voxel takes its detector pixel's ΦΦᵀ."""
 
     def __init__(self, bands: int) -> None:
@@ -91,13 +112,13 @@ class CorrectedGAPProjection(nn.Module):
         return v + self.of_gradient(camera.adjoint(y - camera(v))) / divisor.abs().clamp_min(SMALLEST_DIVISOR)
 
 
-def make_projection(config: LDMDUNConfig) -> nn.Module:
-    match config.projection:
+def make_projection(kind: Kind, bands: int, *, first: bool) -> Projection:
+    match kind:
         case "learned":
-            return LearnedProjection(config.bands)
+            return LearnedProjection(bands, first=first)
         case "corrected-gap":
-            return CorrectedGAPProjection(config.bands)
+            return CorrectedGAPProjection(bands)
         case "pgd":
             return GradientProjection()
         case "gap" | "hqs":
-            return GAPProjection(penalised=config.projection == "hqs")
+            return GAPProjection(penalised=kind == "hqs")

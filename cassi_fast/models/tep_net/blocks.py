@@ -1,54 +1,22 @@
-"""TEP-net (Jin, Wei and Xiao, ACCV 2022): half-quadratic splitting with a prior of multi-spectral channel attention."""
+"""A stage of TEP-net, and the channel attention in its prior."""
 
 import itertools
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cassi_fast.models.config import ModelConfig
-from cassi_fast.models.inputs import charbonnier, checked_measurement, checked_truth, first_estimate, scaled_band_sum
-from cassi_fast.models.ldm_dun.projections import GAPProjection
 from cassi_fast.models.parameters import bias_for, kernel
+from cassi_fast.models.projections import GAPProjection
 from cassi_fast.ops.network.channel_attention import first_block, next_block, prior_output
 from cassi_fast.ops.network.convolution import convolution
 from cassi_fast.physics.camera import CASSI
 
-GRID = 7
-# FcaNet's sixteen best frequencies (row, column) on that grid (Qin, Zhang, Wu and Li, ICCV 2021).
-FREQUENCIES = (
-    (0, 0), (0, 1), (6, 0), (0, 5), (0, 2), (1, 0), (1, 2), (4, 0),
-    (5, 0), (1, 6), (3, 0), (0, 4), (0, 6), (0, 3), (3, 5), (2, 2),
-)  # fmt: skip
+from .config import FREQUENCIES, GRID, TEPNetConfig
+
 NEIGHBOURS = 5
-
-
-@dataclass(frozen=True, kw_only=True)
-class TEPNetConfig(ModelConfig):
-    """Only the sixteen frequency groups and g = 16 are the paper's. The other defaults are our own.
-
-    Attributes:
-        stages: how many times a data step and a prior follow each other.
-        blocks: the residual attention blocks in each stage's prior.
-        width: their channels, a multiple of 16.
-        shuffle_groups: g of the channel shuffle, which divides ``width``. 1 leaves the order as it is.
-    """
-
-    stages: int = 6
-    blocks: int = 2
-    width: int = 32
-    shuffle_groups: int = 16
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("stages", "blocks", "width", "shuffle_groups"):
-            if not isinstance(value := getattr(self, name), int) or value < 1:
-                raise ValueError(f"expected {name} to be a positive integer, got {value!r}")
-        if self.width % len(FREQUENCIES) or self.width % self.shuffle_groups:
-            raise ValueError(f"expected a width divisible by 16 and by g = {self.shuffle_groups}, got {self.width}")
 
 
 class DCTBasis(nn.Module):
@@ -115,40 +83,3 @@ class Stage(nn.Module):
         for before, block in itertools.pairwise(blocks):
             t, features, descriptors = next_block(t, features, before(descriptors), *basis, *block.layers)
         return prior_output(t, features, blocks[-1](descriptors), x, self.mapping)
-
-
-class TEPNet(nn.Module):
-    """TEP-net, for scenes of any size and any camera. Its result is in the measurement's units.
-
-    Takes the geometry as `CASSI` does (``bands``, ``step`` or ``offsets``, ``axis``, ``wavelengths``), and the fields
-    of `TEPNetConfig`.
-
-    >>> camera = CASSI(torch.rand(16, 16), bands=8)
-    >>> TEPNet(stages=2, bands=8)(camera(torch.rand(1, 8, 16, 16)), camera).shape
-    torch.Size([1, 8, 16, 16])
-    """
-
-    def __init__(self, stages: int = TEPNetConfig.stages, **settings: Any) -> None:
-        super().__init__()
-        self.config = TEPNetConfig.create(stages=stages, **settings)
-        self.stages = nn.ModuleList(Stage(self.config) for _ in range(stages))
-        self.basis = DCTBasis(self.config.width)
-
-    def forward(self, y: Tensor, camera: CASSI) -> Tensor:
-        """The cube (B, L, H, W) for the plain band sum ``y`` (B, H, W'). The batch may be left out."""
-        x, unit = self._unfold(y, camera)
-        x = x if unit is None else x / unit
-        return x if y.ndim == 3 else x[0]
-
-    def loss(self, y: Tensor, camera: CASSI, truth: Tensor) -> Tensor:
-        """The Charbonnier loss on the cube."""
-        x, unit = self._unfold(y, camera)
-        return charbonnier(x - checked_truth(truth, x, unit))
-
-    def _unfold(self, y: Tensor, camera: CASSI) -> tuple[Tensor, Tensor | None]:
-        y, unit = scaled_band_sum(checked_measurement(y, camera, self.config, next(self.parameters())), self.config)
-        x = first_estimate(y, camera)
-        basis = self.basis(len(y), *camera.scene_shape)
-        for stage in self.stages:
-            x = stage(x, y, camera, basis)
-        return x, unit
