@@ -19,12 +19,29 @@ MOST_IDLE = 2**28  # bytes, or as many as are in use
 
 _idle: dict[int, np.ndarray] = {}  # the longest idle first
 _in_use: dict[int, int] = {}
+_recycling = True
+
+
+def empty_cache() -> None:
+    """Give the idle memory of earlier CPU results back to the system. Tensors that are in use keep theirs."""
+    _idle.clear()
+
+
+def recycle_memory(enabled: bool) -> None:
+    """Turn the recycling of large CPU results on (the default) or off, for every thread.
+
+    Without it, results come from PyTorch's allocator and nothing is kept idle.
+    """
+    global _recycling
+    _recycling = enabled
+    if not enabled:
+        empty_cache()
 
 
 def new_result(like: Tensor, shape: Sequence[int], dtype: torch.dtype, smallest: int = SMALLEST) -> Tensor:
     """As ``like.new_empty``, for real tensors. Results of fewer than ``smallest`` floats are not recycled."""
     size = math.prod(shape)
-    if size < smallest or dtype is not torch.float32 or not like.is_cpu:
+    if not _recycling or size < smallest or dtype is not torch.float32 or not like.is_cpu:
         return like.new_empty(shape, dtype=dtype)
     block = _take(size)
     lease = np.ndarray(shape, np.float32, block)  # lives as long as the tensor's storage
@@ -53,7 +70,8 @@ def _give_back(block: np.ndarray) -> None:
     del _in_use[id(block)]
     _idle[id(block)] = block
     idle = _idle.copy()
-    excess = sum(block.nbytes for block in idle.values()) - max(MOST_IDLE, sum(_in_use.copy().values()))
+    allowed = max(MOST_IDLE, sum(_in_use.copy().values())) if _recycling else 0
+    excess = sum(block.nbytes for block in idle.values()) - allowed
     for key, oldest in idle.items():
         if excess > 0:
             _idle.pop(key, None)

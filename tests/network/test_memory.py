@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
+import cassi_fast as cf
 from cassi_fast.ops import memory
 from cassi_fast.ops.network.convolution import convolution
 
@@ -68,3 +69,34 @@ def test_idle_memory_is_bounded(monkeypatch):
     tracemalloc.stop()
     assert held > 38 * ONES.nbytes
     assert left <= max(memory.MOST_IDLE, sum(memory._in_use.values()))
+
+
+@pytest.fixture
+def traced_bytes():
+    """NumPy tells tracemalloc of its blocks, and PyTorch does not."""
+    filled(0)
+    cf.empty_cache()
+    tracemalloc.start()
+    yield lambda: tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    cf.recycle_memory(True)
+
+
+def test_emptying_frees_only_idle_memory(traced_bytes):
+    kept = [filled(value) for value in range(4)][1]
+    assert traced_bytes() > 4 * ONES.nbytes
+    cf.empty_cache()
+    assert traced_bytes() < 1.5 * ONES.nbytes
+    assert (filled(2) - kept == 1).all()
+
+
+def test_turned_off_it_keeps_nothing(traced_bytes):
+    earlier = [filled(value) for value in range(4)][1]
+    cf.recycle_memory(False)
+    del earlier
+    result = filled(2)
+    assert traced_bytes() < 0.5 * ONES.nbytes
+    assert (result.resize_(2 * ONES.numel())[: ONES.numel()] == 2).all()
+    cf.recycle_memory(True)
+    filled(3)
+    assert traced_bytes() > ONES.nbytes
