@@ -23,14 +23,15 @@ fused::WeightShape weight(py::handle source) {
   return {tensor, outputs, inputs, rows, columns};
 }
 
-fused::Plan plan(py::iterable steps, int levels, int halo) {
-  fused::Plan plan{{}, levels, halo};
+fused::Plan plan(py::iterable steps, int levels) {
+  fused::Plan plan{{}, levels};
   for (py::handle source : steps) {
     fused::Step& step = plan.steps.emplace_back();
     read(step.kind, source, "kind");
     read(step.level, source, "level");
     read(step.lag, source, "lag");
     read(step.margin, source, "margin");
+    read(step.halo, source, "halo");
     read(step.image, source, "image");
     read(step.groups, source, "groups");
     read(step.factor, source, "factor");

@@ -31,6 +31,7 @@ struct Step {
   int level = 0;
   int lag = 0;     // row y is made at tick (y << level) + lag
   int margin = 0;  // finest rows needed beyond those that a task owns
+  int halo = 0;    // and finest columns
   Ring out;
   std::vector<Ring> in;
   int image = -1;            // the tensor that a load or store moves
@@ -44,7 +45,6 @@ struct Step {
 struct Plan {
   std::vector<Step> steps;
   int levels = 1;
-  int halo = 0;  // finest columns needed beyond those that a task owns
 };
 
 struct Extent {

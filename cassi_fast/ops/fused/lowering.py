@@ -30,6 +30,7 @@ class _Lowering:
         self.steps: list[Step] = []
         for index, result in enumerate(program.results, program.operands):
             self._result(index, result)
+        self._drop_unread()
         self._hoist_results()
 
     def _result(self, index: int, node: Node) -> None:
@@ -39,6 +40,16 @@ class _Lowering:
         step = self._step(node, [self._view(source) for source in node.inputs])
         step.weight = _shape(Operand(index, node.shape, node.per_sample))
         self.steps.append(step)
+
+    def _drop_unread(self) -> None:
+        """A slice can leave out parts of a concatenation, whose steps would write to a buffer after its last use."""
+        needed = {step for step in self.steps if step.out is None}
+        for step in reversed(self.steps):
+            if step in needed:
+                needed.update(writer for view in step.inputs for writer in view.writers())
+            elif step.out is not None:
+                step.out.buffer.writers.remove(step)
+        self.steps = [step for step in self.steps if step in needed]
 
     def _hoist_results(self) -> None:
         """Results are taken as soon as their inputs exist, while those are in the cache."""

@@ -15,8 +15,7 @@ from .schedule import schedule
 
 @functools.cache
 def plan(program: Program, module: ModuleType) -> Any:
-    steps = schedule(program)
-    return module.Plan(steps, program.coarsest - program.finest + 1, max(step.halo for step in steps))
+    return module.Plan(schedule(program), program.coarsest - program.finest + 1)
 
 
 def extent(program: Program, first: Tensor) -> tuple[int, int, int]:

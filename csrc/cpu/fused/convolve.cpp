@@ -6,46 +6,71 @@
 namespace cassi::fused {
 namespace {
 
+constexpr int kMostTaps = 16;  // a tap is a row of the window in one input channel
+
+// The sum of the columns from First to Last, each moved to where the window's centre is. They lie in [low, high].
+template <int First, int Last, int Columns>
+CASSI_INLINE Vec centred(const Vec (&low)[Columns], const Vec (&high)[Columns]) {
+  const Vec moved = pick<(First - Columns / 2 + kLanes) % kLanes>(low[First], high[First]);
+  if constexpr (First < Last) return moved + centred<First + 1, Last>(low, high);
+  return moved;
+}
+
 // For groups of one or two inputs. Sums each of the window's columns at the aligned position and then moves those sums
-// sideways, where the direct form would load every tap, mostly across cache lines.
-template <int Inputs, int Columns>
+// sideways, where the direct form would load every tap, mostly across cache lines. With a fixed number of `Taps`, the
+// weights stay in registers.
+template <int Columns, int Taps = 0>
 void convolve_small_groups(const Work& work, const Product& p, int y) {
-  constexpr int kTaps = 3 * Inputs, kReach = Columns / 2;
-  const Row rows[] = {work.a.at(y - 1), work.a.at(y), work.a.at(y + 1)}, out = p.out, addend = p.addend;
+  constexpr int kReach = Columns / 2, kRoom = Taps ? Taps : kMostTaps;
+  const int height = Taps ? 3 : work.step->weight.rows, taps = Taps ? Taps : height * p.inputs;
+  const Row out = p.out, addend = p.addend;
   const Strided w = p.weight;
   const Index end = p.vectors * kLanes;
+  Row rows[kRoom];
+  Index of_tap[kRoom];
+  for (int tap = 0; tap < taps; ++tap) {
+    const Row row = work.a.at(y + tap % height - height / 2);
+    rows[tap] = {row[tap / height], row.pitch * p.inputs};
+    of_tap[tap] = tap / height * w.input + tap % height * w.row;
+  }
   for (int group = 0, c = 0, groups = p.groups, outputs = p.outputs; group < groups; ++group)
     for (int m = 0; m < outputs; ++m, ++c) {
       const float* const weights = w.data + group * p.weight_group + m * w.output;
-      const float* in[kTaps];
-      Vec k[kTaps][Columns];
-      CASSI_UNROLL
-      for (int tap = 0; tap < kTaps; ++tap) {
-        in[tap] = rows[tap % 3][group * Inputs + tap / 3];
+      const Vec bias = splat(p.bias.data ? p.bias.data[c * p.bias.output] : 0);
+      const float* in[kRoom];
+      Vec k[kRoom][Columns];
+      for (int tap = 0; tap < taps; ++tap) {
+        in[tap] = rows[tap][group];
         CASSI_UNROLL
-        for (int j = 0; j < Columns; ++j)
-          k[tap][j] = splat(weights[tap / 3 * w.input + tap % 3 * w.row + j * w.column]);
+        for (int j = 0; j < Columns; ++j) k[tap][j] = splat(weights[of_tap[tap] + j * w.column]);
       }
 
       // Each vector's result is complete once the next vector's right-hand columns are known.
       Vec before[Columns] = {}, here[Columns], unfinished{};
-      const auto sum_columns = [&](Index x) CASSI_LAMBDA {
+      const auto add_tap = [&](int tap, Index x) CASSI_LAMBDA {
+        const Vec pixels = in_register(load(in[tap] + x));
         CASSI_UNROLL
-        for (int tap = 0; tap < kTaps; ++tap) {
-          const Vec pixels = in_register(load(in[tap] + x));
+        for (int j = 0; j < Columns; ++j) here[j] += k[tap][j] * pixels;
+      };
+      const auto sum_columns = [&](Index x) CASSI_LAMBDA {
+        const Vec pixels = in_register(load(in[0] + x));
+        CASSI_UNROLL
+        for (int j = 0; j < Columns; ++j) here[j] = j == kReach ? k[0][j] * pixels + bias : k[0][j] * pixels;
+        if constexpr (Taps) {
           CASSI_UNROLL
-          for (int j = 0; j < Columns; ++j) here[j] = tap ? here[j] + k[tap][j] * pixels : k[tap][j] * pixels;
+          for (int tap = 1; tap < Taps; ++tap) add_tap(tap, x);
+        } else {
+#pragma GCC unroll 1
+          for (int tap = 1; tap < taps; ++tap) add_tap(tap, x);
         }
       };
       const auto begin_vector = [&]() CASSI_LAMBDA {
-        unfinished = here[kReach] + from_left(before[kReach - 1], here[kReach - 1]);
-        if constexpr (kReach == 2) unfinished += pick<kLanes - 2>(before[0], here[0]);
+        unfinished = here[kReach] + centred<0, kReach - 1>(before, here);
         CASSI_UNROLL
         for (int j = 0; j < Columns; ++j) before[j] = here[j];
       };
       const auto finish_vector = [&](Index x) CASSI_LAMBDA {
-        Vec result = unfinished + from_right(before[kReach + 1], here[kReach + 1]);
-        if constexpr (kReach == 2) result += pick<2>(before[4], here[4]);
+        const Vec result = unfinished + centred<kReach + 1, Columns - 1>(before, here);
         store(out[c] + x, addend.data ? result + load(addend[c] + x) : result);
       };
       auto lines = work.prefetch->take(end / kLanes - 1);
@@ -95,22 +120,26 @@ void convolve(const Work& work, int y) {
   if (step.in.size() > 1) p.addend = work.b.at(y);
 
   if (p.inputs == 1 && shape.rows == 1 && shape.columns == 1) return scale_channels(work, p, y);
-  if (p.inputs <= 2 && shape.rows == 3 && shape.columns > 1 && !p.bias.data) {
-    if (shape.columns == 3)
-      return (p.inputs == 1 ? convolve_small_groups<1, 3> : convolve_small_groups<2, 3>)(work, p, y);
-    if (p.inputs == 2) return convolve_small_groups<2, 5>(work, p, y);
+  if (p.inputs <= 2 && shape.rows * p.inputs <= kMostTaps && shape.columns > 1 && shape.columns <= kWidestWindow) {
+    if (shape.rows == 3 && shape.columns == 3)
+      return (p.inputs == 1 ? convolve_small_groups<3, 3> : convolve_small_groups<3, 6>)(work, p, y);
+    if (shape.rows == 3 && shape.columns == 5 && p.inputs == 2) return convolve_small_groups<5, 6>(work, p, y);
+    return with_window<3>(shape.columns, [&](auto columns) { convolve_small_groups<columns>(work, p, y); });
   }
 
-  const int top = y - shape.rows / 2, first = std::max(top, 0);
-  p.rows = std::min(top + shape.rows, work.a.height) - first;
   p.columns = shape.columns;
-  for (int r = 0; r < p.rows; ++r) p.in[r] = work.a.at(first + r).data;
-  p.weight.data += (first - top) * w.row;
   p.in_pitch = work.a.pitch;
-  p.in_group = p.inputs * p.in_pitch, p.out_group = p.outputs * p.out.pitch,
-  p.addend_group = p.outputs * p.addend.pitch;
+  p.in_group = p.inputs * p.in_pitch, p.out_group = p.outputs * p.out.pitch;
   p.prefetch = work.prefetch;
-  multiply_matrices(p);
+  const int top = y - shape.rows / 2, end = std::min(top + shape.rows, work.a.height);
+  for (int first = std::max(top, 0); first < end; first += p.rows) {
+    p.rows = std::min(Product::kMostRows, end - first);
+    for (int r = 0; r < p.rows; ++r) p.in[r] = work.a.at(first + r).data;
+    p.weight.data = w.data + (first - top) * w.row;
+    p.addend_group = p.outputs * p.addend.pitch;
+    multiply_matrices(p);
+    p.addend = p.out, p.bias = {};
+  }
 }
 
 }  // namespace cassi::fused

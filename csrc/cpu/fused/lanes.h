@@ -101,6 +101,17 @@ CASSI_INLINE void transpose(Vec (&x)[kLanes]) {
   }
 }
 
+// to[j][i] = from[i][j] for a square of which only `rows` × `columns` exist. The rest of each vector is zero.
+CASSI_INLINE void transpose_square(Row to, Row from, int rows, int columns) {
+  Vec square[kLanes];
+  CASSI_UNROLL
+  for (int i = 0; i < kLanes; ++i) square[i] = i < rows ? load_first(from[i], columns) : Vec{};
+  transpose(square);
+  CASSI_UNROLL
+  for (int j = 0; j < kLanes; ++j)
+    if (j < columns) store(to[j], square[j]);
+}
+
 // The two vectors of fine pixels under the coarse ones from x, as the Size columns of a stride-2 window.
 template <int Size>
 CASSI_INLINE void strided_columns(const float* fine, Index x, Vec (&columns)[Size]) {

@@ -13,7 +13,7 @@ CASSI_INLINE void advance(Pointer& pointer, Index floats) {
   asm("" : "+r"(pointer));
 }
 
-template <int Outputs, int Vectors, int Columns>
+template <int Outputs, int Vectors, bool Windowed>
 CASSI_INLINE void tile(const Product& p, int group, int first, Index x) {
   Vec sums[Outputs][Vectors] = {};
   if (p.bias.data) {
@@ -27,15 +27,16 @@ CASSI_INLINE void tile(const Product& p, int group, int first, Index x) {
 
   const Strided w = p.weight;
   const Index pitch = p.in_pitch;
+  const int columns = Windowed ? p.columns : 1;
   for (int r = 0; r < p.rows; ++r) {
-    const float* in = p.in[r] + group * p.in_group + x - Columns / 2;
+    const float* in = p.in[r] + group * p.in_group + x - columns / 2;
     const float* weights = w.data + group * p.weight_group + first * w.output + r * w.row;
     auto lines = Outputs * Vectors >= kRegisters / 4 ? p.prefetch->take(p.inputs) : nullptr;
     for (int k = p.inputs; k > 0; --k, in += pitch, weights += w.input) {
       prefetch_one(lines);
       const float* tap = weights;
 #pragma GCC unroll 1
-      for (int j = 0; j < Columns; ++j, tap += w.column) {
+      for (int j = 0; j < columns; ++j, tap += w.column) {
         Vec pixels[Vectors];
         CASSI_UNROLL
         for (int n = 0; n < Vectors; ++n) pixels[n] = load(in + j + n * kLanes);
@@ -67,37 +68,37 @@ CASSI_INLINE void tile(const Product& p, int group, int first, Index x) {
 }
 
 // All outputs for a few vectors of pixels, whose inputs stay in the first-level cache meanwhile.
-template <int Vectors, int Columns>
+template <int Vectors, bool Windowed>
 __attribute__((noinline)) void panel(const Product p, Index x) {
   constexpr int kTall = std::min(8, (kRegisters - Vectors - 1) / Vectors);
   for (int group = 0; group < p.groups; ++group) {
     int m = 0;
     if constexpr (kTall > 4)
-      for (; m + kTall <= p.outputs; m += kTall) tile<kTall, Vectors, Columns>(p, group, m, x);
+      for (; m + kTall <= p.outputs; m += kTall) tile<kTall, Vectors, Windowed>(p, group, m, x);
     if constexpr (kTall >= 4)
-      for (; m + 4 <= p.outputs; m += 4) tile<4, Vectors, Columns>(p, group, m, x);
-    for (; m + 2 <= p.outputs; m += 2) tile<2, Vectors, Columns>(p, group, m, x);
-    if (m < p.outputs) tile<1, Vectors, Columns>(p, group, m, x);
+      for (; m + 4 <= p.outputs; m += 4) tile<4, Vectors, Windowed>(p, group, m, x);
+    for (; m + 2 <= p.outputs; m += 2) tile<2, Vectors, Windowed>(p, group, m, x);
+    if (m < p.outputs) tile<1, Vectors, Windowed>(p, group, m, x);
+  }
+}
+
+template <bool Windowed>
+void all_panels(const Product& p) {
+  Index done = 0;
+  if (p.outputs < 4)
+    for (; done + kWideTileVectors <= p.vectors; done += kWideTileVectors)
+      panel<kWideTileVectors, Windowed>(p, done * kLanes);
+  // Panels of nearly equal width, since a narrow last one would run at half the rate.
+  for (Index panels = (p.vectors - done + kTileVectors - 1) / kTileVectors; panels > 0; --panels) {
+    const int width = static_cast<int>((p.vectors - done + panels - 1) / panels);
+    with_constant<kTileVectors>(width, [&](auto vectors) { panel<vectors, Windowed>(p, done * kLanes); });
+    done += width;
   }
 }
 
 }  // namespace
 
-void multiply_matrices(const Product& p) {
-  with_window(p.columns, [&](auto columns) {
-    Index done = 0;
-    if (p.outputs < 4)
-      for (; done + kWideTileVectors <= p.vectors; done += kWideTileVectors)
-        panel<kWideTileVectors, columns>(p, done * kLanes);
-    // Panels of nearly equal width, since a narrow last one would run at half the rate.
-    for (Index panels = (p.vectors - done + kTileVectors - 1) / kTileVectors; panels > 0; --panels) {
-      const int width = static_cast<int>((p.vectors - done + panels - 1) / panels);
-      with_constant<kTileVectors>(width,
-                                  [&](auto vectors) { panel<vectors, decltype(columns)::value>(p, done * kLanes); });
-      done += width;
-    }
-  });
-}
+void multiply_matrices(const Product& p) { (p.columns > 1 ? all_panels<true> : all_panels<false>)(p); }
 
 double multiply_adds(int64_t rounds, int threads) {
   constexpr int kChains = 12;

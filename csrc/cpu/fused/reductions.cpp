@@ -49,32 +49,34 @@ CASSI_INLINE void add_to(float* sums, const Vec (&terms)[Count]) {
   for (int i = 0; i < Count; ++i) store(sums + i * kLanes, load(sums + i * kLanes) + terms[i]);
 }
 
-// Here a task owns the columns of b, so the window's columns move a, which is one row rather than several.
+// Height × Width of the window, from its row `top` and its column `left`. Here a task owns the columns of b, so the
+// window's columns move a, which is one row rather than several.
 template <int Height, int Width>
-void correlate_small(const Work& work, int y) {
-  const Row a = work.a.at(y);
-  Row b[Height];
-  for (int r = 0; r < Height; ++r) b[r] = work.b.at(y + r - Height / 2);
+void correlate_small(const Work& work, int y, int top, int left) {
+  const WeightShape& shape = work.step->weight;
+  Row a = work.a.at(y), b[Height];
+  a.data += shape.columns / 2 - left;
+  for (int r = 0; r < Height; ++r) b[r] = work.b.at(y + top + r - shape.rows / 2);
   const int groups = work.step->groups, outputs = work.a.channels / groups, inputs = work.b.channels / groups;
-  const Index begin = work.owned_begin, end = work.owned_end;
-  float* sums = work.sums;
+  const Index begin = work.owned_begin, end = work.owned_end, per_row = shape.columns * kLanes;
+  float* sums = work.sums + top * per_row + left * kLanes;
   for (int group = 0; group < groups; ++group)
     for (int o = group * outputs; o < (group + 1) * outputs; ++o)
-      for (int i = group * inputs; i < (group + 1) * inputs; ++i, sums += Height * Width * kLanes) {
-        Vec terms[Height * Width] = {};
+      for (int i = group * inputs; i < (group + 1) * inputs; ++i, sums += shape.rows * per_row) {
+        Vec terms[Height][Width] = {};
         for_owned(begin, end, [&](Index x, auto keep) CASSI_LAMBDA {
           Vec rows[Height];
           CASSI_UNROLL
           for (int r = 0; r < Height; ++r) rows[r] = in_register(keep(load(b[r][i] + x)));
           CASSI_UNROLL
           for (int j = 0; j < Width; ++j) {
-            Vec moved = in_register(load(a[o] + x + Width / 2 - j));
-            if constexpr (Width == 1) moved = keep(moved);  // otherwise its row is padded
+            const Vec moved = in_register(keep(load(a[o] + x - j)));
             CASSI_UNROLL
-            for (int r = 0; r < Height; ++r) terms[r * Width + j] += moved * rows[r];
+            for (int r = 0; r < Height; ++r) terms[r][j] += moved * rows[r];
           }
         });
-        add_to(sums, terms);
+        CASSI_UNROLL
+        for (int r = 0; r < Height; ++r) add_to(sums + r * per_row, terms[r]);
       }
 }
 
@@ -107,7 +109,7 @@ void correlate_dense(const Work& work, int y) {
   p.prefetch = work.prefetch;
   for (int group = 0; group < step.groups; ++group) {
     transpose_row(transposed, {across[group * layout.across], across.pitch}, layout.across, work.owned_begin,
-              work.owned_end);
+                  work.owned_end);
     for (int x = work.owned_begin; x < work.owned_end; x += p.inputs) {
       const int left = work.owned_end - x;
       p.inputs = left < chunk * 3 / 2 ? left : chunk;
@@ -161,9 +163,15 @@ void pixel_sum(const Work& work, int y) {
 void correlate(const Work& work, int y) {
   const WeightShape& shape = work.step->weight;
   if (is_dense(*work.step)) return correlate_dense(work, y);
-  with_window(shape.columns, [&](auto columns) {
-    (shape.rows == 1 ? correlate_small<1, columns> : correlate_small<3, columns>)(work, y);
-  });
+  for (int top = 0, height; top < shape.rows; top += height) {
+    height = shape.rows - top < 3 ? 1 : 3;
+    for (int left = 0, width; left < shape.columns; left += width) {
+      width = std::min(kWidestWindow, (shape.columns - left - 1) / 2 * 2 + 1);
+      with_window<1>(width, [&](auto columns) {
+        (height == 1 ? correlate_small<1, columns> : correlate_small<3, columns>)(work, y, top, left);
+      });
+    }
+  }
 }
 
 void correlate_strided(const Work& work, int y) {

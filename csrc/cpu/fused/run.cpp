@@ -11,7 +11,7 @@
 namespace cassi::fused {
 namespace {
 
-constexpr int kMostLevels = 5;
+constexpr int kMostLevels = 16;
 constexpr Index kWidestTile = 512;  // bounds the rings; narrower tiles lose more to their halos than the cache returns
 constexpr Index kLeastFloatsPerThread = 50'000;  // less work is not worth waking a thread for
 constexpr Index kLeastPixelsToPrefetch = 8192;   // smaller images are in the cache already
@@ -62,7 +62,7 @@ class Call {
  public:
   Call(const Plan& plan, const Tensors& tensors, Extent extent, int threads)
       : plan_(plan), extent_(extent), team_(threads), unit_(1 << (plan.levels - 1)) {
-    require(plan.levels <= kMostLevels && threads > 0, "expected at most 5 levels and at least one thread");
+    require(plan.levels <= kMostLevels && threads > 0, "expected at most 16 levels and at least one thread");
     require(extent.batch > 0 && extent.height > 0 && extent.width > 0, "expected a non-empty image");
     require(std::max(extent.height, extent.width) < INT_MAX / 2, "expected fewer than 2^30 rows and columns");
     require(extent.height % unit_ == 0 && extent.width % unit_ == 0, "expected sizes that can be halved");
@@ -100,34 +100,35 @@ class Call {
                              weight_operand(tensors, step.bias, extent_),
                              image_operand(tensors, step.image, moved(step), extent_)});
       if (is_result) require_contiguous(checked(tensors, std::max(step.image, step.weight.tensor)));
+      halo_ = std::max(halo_, (step.halo + unit_ - 1) / unit_ * unit_);
+      padding_ = std::max(padding_, whole_vectors(step.weight.columns / 2));
       const Ring& ring = step.out;
       Index& rows = ring_rows_[ring.level];
       rows = std::max(rows, ring.offset + Index{ring.depth - 1} * ring.slot + ring.channels);
     }
   }
 
-  int halo() const { return (plan_.halo + unit_ - 1) / unit_ * unit_; }
-
   // Tiles are placed so that, with their halos, all but the last are `window_` wide.
   int tile_edge(Index tile) const {
-    return tile == 0 ? 0 : tile == tiles_ ? extent_.width : tile * (window_ - 2 * halo()) + halo();
+    return tile == 0 ? 0 : tile == tiles_ ? extent_.width : tile * (window_ - 2 * halo_) + halo_;
   }
 
   void choose_tiles() {
-    tiles_ = (extent_.width + kWidestTile - 1) / kWidestTile;
-    const Index columns = extent_.width + 2 * halo() * (tiles_ - 1), grain = std::max(32, unit_);
+    tiles_ = 4 * halo_ > kWidestTile ? 1 : (extent_.width + kWidestTile - 1) / kWidestTile;
+    const Index columns = extent_.width + 2 * halo_ * (tiles_ - 1), grain = std::max(32, unit_);
     window_ = std::min(extent_.width, (columns + tiles_ * grain - 1) / (tiles_ * grain) * grain);
-    while (tiles_ > 1 && tile_edge(tiles_ - 1) + halo() >= extent_.width) --tiles_;
+    while (tiles_ > 1 && tile_edge(tiles_ - 1) + halo_ >= extent_.width) --tiles_;
   }
 
-  // An odd number of vectors spreads the channels over the cache's sets; the spare one holds the padding.
-  static Index pitch_for(Index width) { return ((vectors_in(width) + 1) | 1) * kLanes; }
+  // An odd number of vectors spreads the channels over the cache's sets; neighbouring rows share their padding.
+  Index pitch_for(Index width) const { return (vectors_in(width + padding_) | 1) * kLanes; }
 
   void lay_out_memory() {
-    thread_size_ = pitch_for(window_) + 5 * kLanes;  // the row of zeros
+    thread_size_ = padding_ + pitch_for(window_) + 4 * kLanes;  // the row of zeros
     for (int level = 0; level < plan_.levels; ++level) {
-      level_start_[level] = thread_size_ + kLanes;
-      thread_size_ += ring_rows_[level] * pitch_for(window_ >> level) + 5 * kLanes;  // strided steps read past the end
+      level_start_[level] = thread_size_ + padding_;
+      // Strided steps read past the end.
+      thread_size_ += padding_ + ring_rows_[level] * pitch_for(window_ >> level) + 4 * kLanes;
     }
     lines_start_ = thread_size_;
     for (const Step& step : plan_.steps)
@@ -178,7 +179,7 @@ class Call {
 
   Scheduled prepare(const Bound& bound, const Task& task, int thread) const {
     float* const memory = memory_ + thread * thread_size_;
-    const int left = std::max(0, task.left - halo()), right = std::min<Index>(extent_.width, task.right + halo());
+    const int left = std::max(0, task.left - halo_), right = std::min<Index>(extent_.width, task.right + halo_);
     // Steps read and write whole vectors of their coarsest rows, which must not run past the end of a tensor's.
     const auto in_tensor = [&](const Ring& ring) {
       if (ring.mover < 0 || (right - left) % (unit_ * kLanes)) return false;
@@ -189,7 +190,7 @@ class Call {
       const int width = (right - left) >> ring.level, height = ring.channels ? extent_.height >> ring.level : 0;
       const Index pitch = pitch_for(width);
       float* const base = memory + level_start_[ring.level] + ring.offset * pitch;
-      Rows rows{base, memory + kLanes, pitch, ring.slot * pitch, ring.depth, height, width, ring.channels};
+      Rows rows{base, memory + padding_, pitch, ring.slot * pitch, ring.depth, height, width, ring.channels};
       if (in_tensor(ring)) {
         const Strided image = steps_[ring.mover].image.sample(task.sample);
         rows.base = image.data + ring.first * image.output + (left >> ring.level);
@@ -247,22 +248,29 @@ class Call {
         if (y < 0 || schedule[i].needless) continue;
         const auto start = seconds ? Clock::now() : Clock::time_point{};
         steps_[i].kind.run(work, y);
-        if (step.padded) pad(work.out, y);
+        if (step.padded) pad(work, y);
         if (seconds) seconds[i] += std::chrono::duration<double>(Clock::now() - start).count();
       }
     }
   }
 
-  static void pad(const Rows& rows, int y) {
-    const Row row = rows.at(y);
-    const Index width = rows.width, end = whole_vectors(width);
-    const IntVec inside = lanes_within(end - kLanes, 0, width);
-    for (int c = 0, channels = rows.channels; c < channels; ++c) {
-      float* const channel = row[c];
-      if (width < end) store(channel + end - kLanes, keep_lanes(load(channel + end - kLanes), inside));
-      store(channel - kLanes, Vec{});
-      store(channel + end, Vec{});
-    }
+  // The far ends of a tile's halo are cleared too. They come from a window that was cut off, so they may not even be
+  // finite, and Winograd's blocks would mix them into pixels that count.
+  void pad(const Work& work, int y) const {
+    const Row row = work.out.at(y);
+    const int halo = work.step->halo >> work.step->level, channels = work.out.channels;
+    const Index begin = std::max(0, work.owned_begin - halo), end = std::min(work.out.width, work.owned_end + halo);
+    const auto clear = [&](Index first, Index last) CASSI_LAMBDA {
+      for (Index x = first; x < last; x += kLanes) {
+        const IntVec inside = lanes_within(x, begin, end);
+        if (x + kLanes <= begin || x >= end)
+          for (int c = 0; c < channels; ++c) store(row[c] + x, Vec{});
+        else
+          for (int c = 0; c < channels; ++c) store(row[c] + x, keep_lanes(load(row[c] + x), inside));
+      }
+    };
+    clear(-padding_, begin);
+    clear(end / kLanes * kLanes, whole_vectors(work.out.width) + padding_);
   }
 
   void finish(const Bound& bound) const {
@@ -283,7 +291,9 @@ class Call {
   const Plan& plan_;
   const Extent extent_;
   const int team_;
-  const int unit_;  // finest pixels along one of the coarsest
+  const int unit_;          // finest pixels along one of the coarsest
+  int halo_ = 0;            // finest columns that a task computes beyond those that it owns
+  Index padding_ = kLanes;  // zeros on either side of a padded row
   std::vector<Bound> steps_;
   Index ring_rows_[kMostLevels] = {}, level_start_[kMostLevels] = {};
   Index tiles_, window_, strips_, threads_;  // a strip is `unit_` rows of one tile

@@ -32,10 +32,13 @@ CASSI_INLINE void with_constant(int value, Body body) {
   body(Constant<Most>{});
 }
 
-// Calls body(Constant<columns>) for a window of 1, 3 or 5 columns.
-template <typename Body>
+constexpr int kWidestWindow = 7;  // of those whose columns have a register each
+
+// Calls body(Constant<columns>) for an odd number of columns from Fewest to kWidestWindow.
+template <int Fewest, typename Body>
 CASSI_INLINE void with_window(int columns, Body body) {
-  with_constant<3>(columns / 2 + 1, [&](auto half) { body(Constant<2 * half - 1>{}); });
+  with_constant<(kWidestWindow - Fewest) / 2 + 1>((columns - Fewest) / 2 + 1,
+                                                  [&](auto index) { body(Constant<Fewest + 2 * (index - 1)>{}); });
 }
 
 // One image row: every channel of it.
