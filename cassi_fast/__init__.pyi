@@ -6,11 +6,14 @@ from .models.checkpoints import save as save
 from .models.ldm_dun import LDMDUN as LDMDUN
 from .models.tep_net import TEPNet as TEPNet
 from .ops.backends import backend as backend
+from .ops.memory import empty_cache as empty_cache
+from .ops.memory import recycle_memory as recycle_memory
 from .physics.camera import CASSI as CASSI
 from .physics.dispersion import offsets_from_curve as offsets_from_curve
 from .physics.gap import GAPStep as GAPStep
 from .physics.masks import random_mask as random_mask
 from .physics.noise import add_noise as add_noise
+from .physics.shearing import roll_bands as roll_bands
 from .physics.shearing import shear as shear
 from .physics.shearing import unshear as unshear
 from .reconstruction import Reconstructor as Reconstructor

@@ -109,6 +109,51 @@ def optics(work: str, *, operation: str, step: float, axis: Any, device: torch.d
     return compare(work, runs, floors={CLONE: queued(v.clone, device)}, seconds=0.5)
 
 
+class _Writable(torch.autograd.Function):
+    """A leaf as if a layer had made it, so that it may be changed in place. Nothing is copied."""
+
+    @staticmethod
+    def forward(ctx: Any, leaf: Tensor) -> Tensor:
+        return leaf.data
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return gradient
+
+
+def roll_loop(x: Tensor) -> Tensor:
+    """As the MST toolbox does it, in place."""
+    for band in range(x.shape[1]):
+        x[:, band] = x[:, band].roll(STEP * band, -1)
+    return x
+
+
+def roll_stack(x: Tensor) -> Tensor:
+    return torch.stack([plane.roll(STEP * band, -1) for band, plane in enumerate(x.unbind(1))], 1)
+
+
+def roll_gather(x: Tensor) -> Tensor:
+    bands, width = (torch.arange(x.shape[axis], device=x.device) for axis in (1, 3))
+    return x.gather(3, ((width - STEP * bands[:, None, None]) % x.shape[3]).expand(x.shape))
+
+
+def roll(work: str, *, shape: tuple[int, ...], backward: bool, device: torch.device, compiled: bool) -> Comparison:
+    x, probe = torch.rand(shape, device=device), torch.rand(shape, device=device)
+    forms: dict[str, Callable[[Tensor], Tensor]] = {OURS: cf.roll_bands, LOOPS: roll_loop, "stacked rolls": roll_stack}
+    if compiled:
+        torch._dynamo.reset()
+        forms |= {f"{COMPILED}, {f.__name__}": torch.compile(f, dynamic=False) for f in (roll_gather, roll_stack)}
+
+    def run(form: Callable[[Tensor], Tensor], cube: Tensor) -> Any:
+        if not backward:
+            return form(cube)
+        leaf = cube.detach().requires_grad_()
+        return torch.autograd.grad(form(_Writable.apply(leaf)), leaf, probe)
+
+    runs = {name: queued(functools.partial(run, form, x.clone()), device) for name, form in forms.items()}
+    return compare(work, runs, floors={CLONE: queued(x.clone, device)}, seconds=1)
+
+
 def cases(device: torch.device, compiled: bool) -> Cases:
     usual = [(10, 28, 256, 256)] if device.type == "cuda" else [(1, 28, 256, 256), (10, 28, 256, 256)]
     steps = [(shape, form) for shape in usual for form in ("2-D mask", "sheared masks", "sheared cube and masks")]
@@ -124,4 +169,8 @@ def cases(device: torch.device, compiled: bool) -> Cases:
         for operation in ("Φ", "Φᵀ", "GAPStep"):
             work = f"{operation}, {name}, 4×28×256×256"
             result[work] = functools.partial(optics, operation=operation, step=step, axis=axis, device=device)
+    for shape in (1, 28, 256, 310), (5, 28, 256, 310):
+        for backward in False, True:
+            work = f"roll_bands{' and backward' if backward else ''}, {'×'.join(map(str, shape))}"
+            result[work] = functools.partial(roll, shape=shape, backward=backward, device=device, compiled=compiled)
     return result

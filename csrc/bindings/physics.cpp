@@ -171,6 +171,16 @@ void solve(const Tensor& dual, const Tensor& mask, const Tensor& scratch, const 
   call.start(job);
 }
 
+void roll(const Tensor& out, const Tensor& cube, const Offsets& offsets, bool vertical, int64_t context) {
+  const Call call(out, offsets, vertical, context);
+  const Roll job{call.geometry, call.cube(Call::dense(out)), call.cube(cube)};
+  require(!call.fractional, "expected whole offsets");
+  require(std::equal(out.size, out.size + 4, cube.size) && out.dtype == cube.dtype &&
+              job.out.bands == call.geometry.bands,
+          "expected the cube and the output to hold every band, in one shape and dtype");
+  call.start(job);
+}
+
 }  // namespace
 }  // namespace cassi::physics
 
@@ -179,4 +189,5 @@ void cassi::bind_physics(pybind11::module_& module) {
   module.def("spread", &physics::spread);
   module.def("project", &physics::project);
   module.def("solve", &physics::solve);
+  module.def("roll", &physics::roll);
 }

@@ -126,6 +126,12 @@ void run(const Solve& job, const Launch& launch) {
   start(LineThread{job}, launch, job.dual.batch, 1, line_count(job.geometry));
 }
 
+void run(const Roll& job, const Launch& launch) {
+  with_type(job.cube.dtype, [&](auto cube) {
+    start(RollThread<decltype(cube)>{job}, launch, job.out.batch, job.out.rows, job.out.cols);
+  });
+}
+
 }  // namespace cassi::physics
 
 std::string cassi::cuda::problem(int device) {

@@ -171,6 +171,25 @@ struct ProjectThread : Project {
   }
 };
 
+// One thread for each pixel of each sample. It goes through the bands.
+template <typename Cube>
+struct RollThread : Roll {
+  static constexpr int kTogether = 8;  // bands whose loads are in flight at once
+
+  CASSI_SHARED void operator()(const Offset* offsets, int64_t sample, Pixel pixel) const {
+    for (int first = 0; first < geometry.bands; first += kTogether) {
+      Cube value[kTogether];
+#pragma unroll
+      for (int k = 0; k < kTogether; ++k)
+        if (first + k < geometry.bands)
+          value[k] = *cube.at<Cube>(sample, first + k, geometry.rolled_from(pixel, offsets[first + k].whole));
+#pragma unroll
+      for (int k = 0; k < kTogether; ++k)
+        if (first + k < geometry.bands) *out.at<Cube>(sample, first + k, pixel) = value[k];
+    }
+  }
+};
+
 // One thread for each detector pixel of each mask.
 template <typename Mask>
 struct GramThread : Solve {

@@ -58,6 +58,12 @@ struct Geometry {
   CASSI_SHARED Pixel moved(Pixel pixel, int shift) const {
     return vertical ? Pixel{pixel.row + shift, pixel.col} : Pixel{pixel.row, pixel.col + shift};
   }
+
+  // The pixel that a roll by `shift`, which is at most the detector's length, brings to this one.
+  CASSI_SHARED Pixel rolled_from(Pixel pixel, int shift) const {
+    const bool wraps = (vertical ? pixel.row : pixel.col) < shift;
+    return moved(pixel, (wraps ? vertical ? rows : cols : 0) - shift);
+  }
 };
 
 // A strided cube, mask or detector image, addressed by the detector pixel that an element lands on.

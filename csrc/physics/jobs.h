@@ -1,4 +1,4 @@
-// The four physics kernels, with operands that bindings/physics.cpp has checked. Detector images are float32.
+// The physics kernels, with operands that bindings/physics.cpp has checked. Detector images are float32.
 // S sums the shifted bands, so that Φx = S(mask ⊙ x).
 #pragma once
 
@@ -43,6 +43,12 @@ struct Solve {
   double* scratch;  // two for each element of `dual`
 };
 
+// out = cube with each band moved by its whole offset. What leaves at one end comes back at the other.
+struct Roll {
+  Geometry geometry;
+  View out, cube;  // of one dtype, and as large as the detector
+};
+
 struct Launch {
   std::vector<Offset> offsets;
   int device;       // a CUDA device, or -1
@@ -54,5 +60,6 @@ void run(const Measure& job, const Launch& launch);
 void run(const Spread& job, const Launch& launch);
 void run(const Project& job, const Launch& launch);
 void run(const Solve& job, const Launch& launch);
+void run(const Roll& job, const Launch& launch);
 
 }  // namespace cassi::physics

@@ -1,4 +1,4 @@
-"""Φ, its transposes and the GAP projection."""
+"""Φ, its transposes, the roll and the GAP projection."""
 
 # mypy: allow-untyped-defs
 
@@ -112,6 +112,25 @@ def spread(
         TAPS=call.taps,
         POWER=power,
     )
+
+
+@triton.jit
+def roll_kernel(optics, rows, cols, out, cube, VERTICAL: tl.constexpr, BANDS: tl.constexpr):
+    sample, row, col = tile(rows, cols)
+    first_band = 0
+    while first_band < optics[0]:
+        band, exists, shift, _ = offsets_of(optics, first_band, BANDS)
+        wrapped = tl.where((row if VERTICAL else col) < shift, rows if VERTICAL else cols, 0)
+        from_row, from_col = moved(row, col, wrapped - shift, VERTICAL)
+        inside = exists & (col < cols)
+        values = tl.load(at(cube, sample, band, from_row, from_col, 0), inside)
+        tl.store(at(out, sample, band, row, col, 0), values, inside)
+        first_band += BANDS
+
+
+def roll(out: Tensor, cube: Tensor, offsets: Sequence[float], vertical: bool, _: int) -> None:
+    call = Call(out, offsets, vertical)
+    call.launch(roll_kernel, out, call.view(out), call.view(cube))
 
 
 @triton.jit

@@ -34,6 +34,7 @@ def main():
     mask = torch.rand(3, 70, requires_grad=True)
     for camera in (cf.CASSI(mask, 40), cf.CASSI(mask, 40, step=-0.7, axis="height")):
         cf.GAPStep()(v, torch.rand(2, *camera.detector_shape), camera, torch.ones(2)).sum().backward()
+    cf.roll_bands(cf.roll_bands(v), axis="height")
     print(json.dumps(shared_memory))
 
 

@@ -11,6 +11,7 @@ import torch
 
 import cassi_fast as cf
 from tests.physics.dense import Rig, assert_close, compare
+from tests.physics.test_roll import check_roll
 
 pytest.importorskip("triton")
 interpreted = pytest.mark.parametrize("device", ["triton"], indirect=True)
@@ -55,10 +56,16 @@ def test_dark_pixels(offsets, device):
     assert_close(cf.GAPStep(offsets=offsets)(v, y, mask), rig.project(v, y, mask))
 
 
+@interpreted
+@pytest.mark.parametrize(("shape", "step", "axis"), [((1, 3, 1, 67), 2, "width"), ((2, 34, 3, 2), -1, "height")])
+def test_rolls(shape, step, axis, device):
+    check_roll(torch.randn(shape), step, axis)
+
+
 def test_every_kernel_compiles_for_a_gpu():
     command = [sys.executable, "-m", "tests.physics.compile_ahead"]
     environment = os.environ | {"TRITON_INTERPRET": "0"}
     output = subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, check=True)
     shared_memory = json.loads(output.stdout)
-    assert set(shared_memory) == {"measure", "spread", "project", "gram", "solve", "write_offsets"}
+    assert set(shared_memory) == {"measure", "spread", "project", "roll", "gram", "solve", "write_offsets"}
     assert max(shared_memory.values()) <= 99 * 1024

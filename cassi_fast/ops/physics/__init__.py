@@ -34,6 +34,12 @@ def unshear(cube: Tensor, offsets: Sequence[float], vertical: bool) -> Tensor:
     return autograd.spread(cube, None, shape, cube.dtype, 1, offsets, vertical, backend)
 
 
+def roll(cube: Tensor, offsets: Sequence[float], vertical: bool) -> Tensor:
+    if (backend := _choose(cube)) == "torch":
+        return definitions.roll(cube, offsets, vertical)
+    return autograd.roll(cube, offsets, vertical, backend)
+
+
 def measure(cube: Tensor, mask: Tensor, offsets: Sequence[float], vertical: bool, power: int = 1) -> Tensor:
     if (backend := _choose(cube)) == "torch":
         return definitions.measure(cube, mask, offsets, vertical, power)

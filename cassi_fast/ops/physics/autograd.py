@@ -60,6 +60,7 @@ _spread = _define(
     launch.spread,
     lambda cube, image, shape, dtype, *_: cube.new_empty(shape, dtype=dtype),
 )
+_roll = _define("roll", f"(Tensor cube, {_OPTICS}) -> Tensor", launch.roll, lambda cube, *_: cube.new_empty(cube.shape))
 _project = _define(
     "project",
     f"(Tensor cube, Tensor? image, Tensor mask, Tensor? gram, Tensor? penalty, float constant, {_OPTICS})"
@@ -109,6 +110,18 @@ class _Spread(Function):
             measure(gradient, cube, *ctx.options) if needs_image else None,
             *[None] * (2 + len(ctx.options)),
         )
+
+
+class _Roll(Function):
+    @staticmethod
+    def forward(ctx: Any, cube: Tensor, *options: Any) -> Tensor:
+        ctx.options = options
+        return _roll(cube, *options)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Gradients:
+        offsets, *rest = ctx.options
+        return roll(gradient, [-offset for offset in offsets], *rest), None, None, None
 
 
 class _Project(Function):
@@ -172,4 +185,5 @@ class _Project(Function):
 
 measure = _differentiable("measure", _Measure, _measure)
 spread = _differentiable("spread", _Spread, _spread)
+roll = _differentiable("roll", _Roll, _roll)
 project = _differentiable("project", _Project, _project)

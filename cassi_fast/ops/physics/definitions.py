@@ -50,6 +50,12 @@ def unshear(cube: Tensor, offsets: Sequence[float], vertical: bool) -> Tensor:
     return _windows(cube, [int(offset) for offset in offsets], cube.shape[-1] - extent(offsets))
 
 
+def roll(cube: Tensor, offsets: Sequence[float], vertical: bool) -> Tensor:
+    """Here the offsets may be negative, or longer than the cube."""
+    bands = zip(cube.unbind(1), offsets, strict=True)
+    return torch.stack([band.roll(int(offset), -2 if vertical else -1) for band, offset in bands], 1)
+
+
 def measure(cube: Tensor, mask: Tensor, offsets: Sequence[float], vertical: bool, power: int = 1) -> Tensor:
     """Φx. The weights that share a band between two detector pixels are raised to ``power``."""
     if vertical:

@@ -79,6 +79,14 @@ def spread(
     return out
 
 
+def roll(cube: Tensor, offsets: list[float], vertical: bool, backend: str) -> Tensor:
+    kernels, context = kernels_for(backend, cube, len(offsets))
+    out = new_result(cube, cube.shape, cube.dtype, _FEWEST_RECYCLED)
+    if length := cube.shape[-2 if vertical else -1]:
+        kernels.roll(out, cube, [offset % length for offset in offsets], vertical, context)
+    return out
+
+
 def project(
     cube: Tensor,
     image: Tensor | None,

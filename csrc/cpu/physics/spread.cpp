@@ -1,4 +1,4 @@
-// The adjoint, shearing and mask gradients on the CPU, one output row at a time.
+// The adjoint, shearing, rolling and mask gradients on the CPU, one output row at a time.
 #include "cpu/physics/rows.h"
 
 namespace cassi::physics {
@@ -64,6 +64,24 @@ void run(const Spread& job, const Launch& launch) {
       for (int band = out_band; band < out_band + bands; ++band)
         add_spread(job, sample, band, launch.offsets[band], row, sum.values, buffers);
   });
+}
+
+void run(const Roll& job, const Launch& launch) {
+  const Geometry& geometry = job.geometry;
+  const bool streaming = exceeds_cache(job.out);
+  each_row(geometry, launch, geometry.batch * geometry.bands, geometry.rows, 2,
+           [&](int64_t plane, int row, Buffers buffers) {
+             const int64_t sample = plane / geometry.bands;
+             const int band = plane % geometry.bands, cols = geometry.cols;
+             const Pixel source = geometry.rolled_from({row, 0}, launch.offsets[band].whole);
+             const float* in = read(job.cube, sample, band, {source.row, 0}, 0, cols, buffers[1]);
+             const OutputRow out(job.out, sample, band, row, streaming, buffers[0]);
+             const auto copy = [](float* to, const float* from, int count) {
+               each_vector(count, [=](auto at) { at.store(to, at.load(from)); });
+             };
+             copy(out.values, in + source.col, cols - source.col);
+             copy(out.values + cols - source.col, in, source.col);
+           });
 }
 
 }  // namespace cassi::physics
