@@ -1,4 +1,4 @@
-// A fused operation as a schedule of row steps. cassi_fast/ops/fused/schedule.py makes it; graph.py defines the steps.
+// A fused operation as a schedule of row steps. cassi_fast/ops/fused/schedule.py makes it; kinds/ defines the steps.
 #pragma once
 
 #include <optional>

@@ -2,9 +2,11 @@
 
 from collections import Counter
 
-from .graph import REDUCTIONS, Node, Operand, Program
+from .graph import Node, Operand, Program
+from .kinds import KINDS
 from .rows import Buffer, Step, View, WeightShape
 
+_BLOCK_ROWS = 4  # of Winograd's method
 _FEWEST_BLOCK_CHANNELS = 12  # with fewer, Winograd's transforms cost more than they save
 
 
@@ -22,6 +24,13 @@ def _runs_in_blocks(node: Node) -> bool:
     return is_dense_3x3 and min(node.channels, node.inputs[-1].channels) >= _FEWEST_BLOCK_CHANNELS
 
 
+def _reaches(node: Node) -> list[tuple[int, int]]:
+    rows, columns = KINDS[node.kind].reach(node)
+    # A window's columns may move either input of a sum, unless they differ in size.
+    others = [(0, columns if source.level == node.inputs[-1].level else 0) for source in node.inputs[:-1]]
+    return [*others, (rows, columns)]
+
+
 class _Lowering:
     def __init__(self, program: Program) -> None:
         self.finest = program.finest
@@ -30,26 +39,15 @@ class _Lowering:
         self.steps: list[Step] = []
         for index, result in enumerate(program.results, program.operands):
             self._result(index, result)
-        self._drop_unread()
         self._hoist_results()
 
     def _result(self, index: int, node: Node) -> None:
-        if node.kind not in REDUCTIONS:
+        if not node.is_sum:
             self.steps.append(Step("store", node.level - self.finest, [self._view(node)], image=index))
             return
         step = self._step(node, [self._view(source) for source in node.inputs])
         step.weight = _shape(Operand(index, node.shape, node.per_sample))
         self.steps.append(step)
-
-    def _drop_unread(self) -> None:
-        """A slice can leave out parts of a concatenation, whose steps would write to a buffer after its last use."""
-        needed = {step for step in self.steps if step.out is None}
-        for step in reversed(self.steps):
-            if step in needed:
-                needed.update(writer for view in step.inputs for writer in view.writers())
-            elif step.out is not None:
-                step.out.buffer.writers.remove(step)
-        self.steps = [step for step in self.steps if step in needed]
 
     def _hoist_results(self) -> None:
         """Results are taken as soon as their inputs exist, while those are in the cache."""
@@ -61,10 +59,15 @@ class _Lowering:
         )
 
     def _step(self, node: Node, inputs: list[View]) -> Step:
+        kind = KINDS[node.kind]
+        assert kind.row is not None, f"{node.kind} has no row function"
         return Step(
-            f"{node.kind}_blocks" if _runs_in_blocks(node) else node.kind,
+            f"{kind.row}_blocks" if _runs_in_blocks(node) else kind.row,
             node.level - self.finest,
             inputs,
+            reaches=_reaches(node),
+            ahead=(_BLOCK_ROWS - 1) * 2 ** (node.level - self.finest) if _runs_in_blocks(node) else 0,
+            overwrites=inputs if kind.in_place else inputs[len(node.inputs) :],
             image=-1 if node.operand is None else node.operand,
             weight=_shape(node.weight),
             bias=_shape(node.bias),
@@ -95,7 +98,7 @@ class _Lowering:
                     self._write(Step("copy", out.buffer.level, [self._view(part)]), place)
             return
         sources = node.inputs
-        if node.kind == "add":
+        if node.kind == "add" and sources[0].channels == sources[1].channels:
             for term, other in (node.inputs[::-1], node.inputs):
                 if term.kind == "convolve" and self.uses[term] == 1 and not _runs_in_blocks(term):
                     node, sources = term, (term.inputs[0], other)

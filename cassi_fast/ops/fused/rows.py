@@ -1,10 +1,8 @@
 """The row steps of a program on the CPU, and the buffers between them. csrc/common/plan.h reads these."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
-
-_BLOCK_ROWS = 4  # of Winograd's method
 
 
 class Ring(NamedTuple):
@@ -68,12 +66,21 @@ class View:
 
 @dataclass(eq=False)
 class Step:
-    """As ``Step`` in csrc/common/plan.h. A convolution's second input is added to its result."""
+    """As ``Step`` in csrc/common/plan.h. A convolution's second input is added to its result.
+
+    Attributes:
+        reaches: the rows and columns read of each input around a pixel, at the finer of the two levels.
+        ahead: the finest rows below its own that it may do at once.
+        overwrites: the inputs that its result may be written over.
+    """
 
     kind: str
     level: int
     inputs: list[View]
     out: View | None = None
+    reaches: Sequence[tuple[int, int]] = ()
+    ahead: int = 0
+    overwrites: Sequence[View] = ()
     image: int = -1
     weight: WeightShape | None = None
     bias: WeightShape | None = None
@@ -91,20 +98,11 @@ class Step:
     def ring(self) -> Ring:
         return Ring() if self.out is None else self.out.ring
 
-    @property
-    def ahead(self) -> int:
-        """The finest rows below its own that this step may do at once."""
-        return (_BLOCK_ROWS - 1) * 2**self.level if self.kind.endswith("_blocks") else 0
-
     def reach(self, position: int) -> tuple[int, int]:
         """The finest rows and columns that this step reads of an input, beyond those under its own pixel."""
-        if self.weight is None or self.kind in ("spread", "pixel_sum"):
-            return 0, 0
+        rows, columns = self.reaches[position] if position < len(self.reaches) else (0, 0)
         pixel = 2 ** min(self.level, self.inputs[position].buffer.level)
-        rows, columns = (self.weight.rows - 1) // 2 * pixel, (self.weight.columns - 1) // 2 * pixel
-        if self.kind in ("correlate", "correlate_blocks"):  # the window's columns may move either input
-            return rows * position, columns
-        return (rows, columns) if position == (self.kind == "correlate_strided") else (0, 0)
+        return rows * pixel, columns * pixel
 
     def reads(self) -> Iterator[tuple[View, int, int]]:
         """For each input: the view, and the first and last row read, in finest rows from this step's own."""

@@ -8,9 +8,6 @@ from .graph import Program
 from .lowering import lower
 from .rows import Buffer, Step
 
-_IN_PLACE = {"add", "multiply", "times", "scale_border", "normalize", "softmax", "gelu", "sigmoid", "gated_gelu"}
-_IN_PLACE |= {f"{kind}_backward" for kind in _IN_PLACE}
-
 
 def _set_lags(steps: list[Step]) -> None:
     """Results come as early as they can, and all else as late as they allow, which keeps the rings short."""
@@ -78,8 +75,7 @@ def _place_buffers(steps: list[Step]) -> None:
 def _overwritable(step: Step, ending: list[Buffer]) -> Buffer | None:
     """An input that ``step`` is the last to read, and can write its result over."""
     assert step.out is not None
-    candidates = step.inputs if step.kind in _IN_PLACE else step.inputs[1:] if step.kind == "convolve" else []
-    for view in candidates:
+    for view in step.overwrites:
         alone = sum(other.buffer is view.buffer for other in step.inputs) == 1
         fits = view.start == 0 and view.channels >= step.out.channels == step.out.buffer.channels
         if view.buffer in ending and alone and fits:

@@ -6,19 +6,20 @@ namespace cassi::fused {
 namespace {
 
 constexpr int kTogether = 4;
+constexpr float kEpsilon = 1e-5f;  // of `normalize`
 
 struct Spread {
   Vec mean, inverse_deviation;
 };
 
-CASSI_INLINE Spread spread_over_channels(Row in, int channels, Index x) {
+CASSI_INLINE Spread spread_over_channels(Row in, int channels, float epsilon) {
   const float share = 1.f / channels;
-  const Vec mean = channel_sum(channels, [&](int c) { return load(in[c] + x); }) * share;
-  const Vec squares = channel_sum(channels, [&](int c) {
-    const Vec centred = load(in[c] + x) - mean;
+  const Vec mean = sum_over(channels, [&](int c) { return load(in[c]); }) * share;
+  const Vec squares = sum_over(channels, [&](int c) {
+    const Vec centred = load(in[c]) - mean;
     return centred * centred;
   });
-  return {mean, 1 / sqrt(squares * share + 1e-5f)};
+  return {mean, 1 / sqrt(squares * share + epsilon)};
 }
 
 // Calls body(a, b, out, channels) at every vector of every group, with rows that start there.
@@ -62,11 +63,46 @@ void gated_gelu_backward(const Work& work, int y) {
 }
 
 void sigmoid(const Work& work, int y) {
-  map_row<kTogether>(work, y, [](Vec x) CASSI_LAMBDA { return 1 / (1 + exponential(-x)); });
+  map_row<kTogether>(work, y, [](Vec x) CASSI_LAMBDA { return sigmoid_of(x); });
 }
 
 void sigmoid_backward(const Work& work, int y) {
   map_row(work, y, [](Vec result, Vec gradient) { return gradient * result * (1 - result); });
+}
+
+void silu(const Work& work, int y) {
+  map_row<kTogether>(work, y, [](Vec x) CASSI_LAMBDA { return max(splat(-kSaturated), x) * sigmoid_of(x); });
+}
+
+void silu_backward(const Work& work, int y) {
+  map_row<kTogether>(work, y, [](Vec x, Vec gradient) CASSI_LAMBDA {
+    const Vec gate = sigmoid_of(x);
+    return gate * (1 + saturated(x) * (1 - gate)) * gradient;
+  });
+}
+
+void hyperbolic_tangent(const Work& work, int y) {
+  map_row<kTogether>(work, y, [](Vec x) CASSI_LAMBDA { return tanh_of(x); });
+}
+
+void tanh_backward(const Work& work, int y) {
+  map_row(work, y, [](Vec result, Vec gradient) { return (1 - result * result) * gradient; });
+}
+
+void relu(const Work& work, int y) {
+  map_row(work, y, [](Vec x) { return max(Vec{}, x); });
+}
+
+void relu_backward(const Work& work, int y) {
+  map_row(work, y, [](Vec x, Vec gradient) { return x <= 0 ? Vec{} : gradient; });
+}
+
+void leaky_relu(const Work& work, int y) {
+  map_row(work, y, [slope = work.step->factor](Vec x) { return x > 0 ? x : x * slope; });
+}
+
+void leaky_relu_backward(const Work& work, int y) {
+  map_row(work, y, [slope = work.step->factor](Vec x, Vec gradient) { return x > 0 ? gradient : gradient * slope; });
 }
 
 void hard_sigmoid(const Work& work, int y) {
@@ -79,18 +115,38 @@ void hard_sigmoid_backward(const Work& work, int y) {
 
 void normalize(const Work& work, int y) {
   for_groups(work, y, [](Row in, Row, Row out, int channels) CASSI_LAMBDA {
-    const Vec scale = spread_over_channels(in, channels, 0).inverse_deviation;
+    const Vec scale = spread_over_channels(in, channels, kEpsilon).inverse_deviation;
     for (int c = 0; c < channels; ++c) store(out[c], load(in[c]) * scale);
   });
 }
 
 void normalize_backward(const Work& work, int y) {
   for_groups(work, y, [](Row in, Row gradient, Row out, int channels) CASSI_LAMBDA {
-    const auto [mean, scale] = spread_over_channels(in, channels, 0);
-    const Vec along = channel_sum(channels, [&](int c) { return load(in[c]) * load(gradient[c]); });
+    const auto [mean, scale] = spread_over_channels(in, channels, kEpsilon);
+    const Vec along = sum_over(channels, [&](int c) { return load(in[c]) * load(gradient[c]); });
     const Vec through_variance = along * scale * scale * (1.f / channels);
     for (int c = 0; c < channels; ++c)
       store(out[c], (load(gradient[c]) - (load(in[c]) - mean) * through_variance) * scale);
+  });
+}
+
+void layer_norm(const Work& work, int y) {
+  for_groups(work, y, [epsilon = work.step->factor](Row in, Row, Row out, int channels) CASSI_LAMBDA {
+    const auto [mean, scale] = spread_over_channels(in, channels, epsilon);
+    for (int c = 0; c < channels; ++c) store(out[c], (load(in[c]) - mean) * scale);
+  });
+}
+
+void layer_norm_backward(const Work& work, int y) {
+  for_groups(work, y, [epsilon = work.step->factor](Row in, Row gradient, Row out, int channels) CASSI_LAMBDA {
+    const Spread spread = spread_over_channels(in, channels, epsilon);
+    const Vec scale = spread.inverse_deviation;
+    const auto centred = [&](int c) CASSI_LAMBDA { return load(in[c]) - spread.mean; };
+    const Vec through_mean = sum_over(channels, [&](int c) { return load(gradient[c]); }) * (1.f / channels);
+    const Vec along = sum_over(channels, [&](int c) { return centred(c) * load(gradient[c]); });
+    const Vec through_variance = along * scale * scale * (1.f / channels);
+    for (int c = 0; c < channels; ++c)
+      store(out[c], (load(gradient[c]) - through_mean - centred(c) * through_variance) * scale);
   });
 }
 
@@ -110,7 +166,7 @@ void softmax(const Work& work, int y) {
 
 void softmax_backward(const Work& work, int y) {
   for_groups(work, y, [](Row result, Row gradient, Row out, int channels) CASSI_LAMBDA {
-    const Vec along = channel_sum(channels, [&](int c) { return load(result[c]) * load(gradient[c]); });
+    const Vec along = sum_over(channels, [&](int c) { return load(result[c]) * load(gradient[c]); });
     for (int c = 0; c < channels; ++c) store(out[c], load(result[c]) * (load(gradient[c]) - along));
   });
 }

@@ -74,14 +74,44 @@ void multiply(const Work& work, int y) {
   map_row(work, y, [](Vec a, Vec b) { return a * b; });
 }
 
+void divide(const Work& work, int y) {
+  map_row(work, y, [](Vec a, Vec b) { return a / b; });
+}
+
+void plus(const Work& work, int y) {
+  map_row(work, y, [term = work.step->factor](Vec a) { return a + term; });
+}
+
 void times(const Work& work, int y) {
   map_row(work, y, [factor = work.step->factor](Vec a) { return a * factor; });
+}
+
+void reciprocal(const Work& work, int y) {
+  map_row(work, y, [](Vec a) { return 1 / a; });
+}
+
+void square_root(const Work& work, int y) {
+  map_row(work, y, [](Vec a) { return sqrt(a); });
+}
+
+void rsqrt(const Work& work, int y) {
+  map_row(work, y, [](Vec a) { return 1 / sqrt(a); });
+}
+
+void rsqrt_backward(const Work& work, int y) {
+  map_row(work, y, [](Vec result, Vec gradient) { return -0.5f * gradient * result * result * result; });
+}
+
+void channel_sum(const Work& work, int y) {
+  const Row a = work.a.at(y), out = work.out.at(y);
+  for (Index x = 0; x < work.out.width; x += kLanes)
+    store(out[0] + x, sum_over(work.a.channels, [&](int c) { return load(a[c] + x); }));
 }
 
 void channel_dot(const Work& work, int y) {
   const Row a = work.a.at(y), b = work.b.at(y), out = work.out.at(y);
   for (Index x = 0; x < work.out.width; x += kLanes)
-    store(out[0] + x, channel_sum(work.a.channels, [&](int c) { return load(a[c] + x) * load(b[c] + x); }));
+    store(out[0] + x, sum_over(work.a.channels, [&](int c) { return load(a[c] + x) * load(b[c] + x); }));
 }
 
 void scale_border(const Work& work, int y) {

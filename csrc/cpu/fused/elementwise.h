@@ -28,12 +28,11 @@ CASSI_INLINE void for_vectors(const Work& work, int channels, Compute compute, F
   for (; c < channels; ++c) some_channels(c, Constant<1>{});
 }
 
-// out = function(a) or function(a, b), where b may have one channel.
+// out = function(a) or function(a, b), where either may have one channel.
 template <int Together = 1, typename Function>
 CASSI_INLINE void map_row(const Work& work, int y, Function function) {
-  const Row a = work.a.at(y), out = work.out.at(y);
-  Row b = work.b.at(y);
-  if (work.b.channels == 1) b.pitch = 0;
+  const auto broadcast = [y](const Rows& rows) { return Row{rows.at(y).data, rows.channels == 1 ? 0 : rows.pitch}; };
+  const Row a = broadcast(work.a), b = broadcast(work.b), out = work.out.at(y);
   const auto compute = [&](int c, Index x) CASSI_LAMBDA {
     if constexpr (std::is_invocable_v<Function, Vec>)
       return function(load(a[c] + x));
@@ -46,7 +45,7 @@ CASSI_INLINE void map_row(const Work& work, int y, Function function) {
 
 // Σ over channels of term(c), in independent chains.
 template <typename Term>
-CASSI_INLINE Vec channel_sum(int channels, Term term) {
+CASSI_INLINE Vec sum_over(int channels, Term term) {
   Vec sums[4] = {};
   int c = 0;
   for (; c + 4 <= channels; c += 4) {

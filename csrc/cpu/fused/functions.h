@@ -1,4 +1,4 @@
-// exp and the exact GELU on vectors, to float32 accuracy. Each passes NaN on.
+// exp, tanh and the exact GELU on vectors, to float32 accuracy. Each passes NaN on.
 #pragma once
 
 #include "cpu/fused/work.h"
@@ -13,14 +13,25 @@ CASSI_INLINE Vec polynomial(Vec x, const float (&highest_first)[Count]) {
   return value;
 }
 
-// Saturates at e^±80, which keeps results and their reciprocals clear of denormals.
+// exp stops at e^±80, which keeps results and their reciprocals clear of denormals.
+constexpr float kSaturated = 80;
+CASSI_INLINE Vec saturated(Vec x) { return min(splat(kSaturated), max(splat(-kSaturated), x)); }
+
 CASSI_INLINE Vec exponential(Vec x) {
-  x = min(splat(80), max(splat(-80), x));
+  x = saturated(x);
   constexpr float kRounder = 12582912 + 127;  // leaves round(x / ln 2) + 127 in the low bits
   const Vec biased = x * 1.44269504f + kRounder, power = biased - kRounder;
   const Vec rest = x - power * 0.693359375f + power * 2.12194440e-4f;
   using Bits = uint32_t __attribute__((vector_size(sizeof(Vec))));
   return polynomial(rest, {1 / 720.f, 1 / 120.f, 1 / 24.f, 1 / 6.f, 0.5f, 1, 1}) * (Vec)((Bits)biased << 23);
+}
+
+CASSI_INLINE Vec sigmoid_of(Vec x) { return 1 / (1 + exponential(-x)); }
+
+// Near zero the difference would cancel, and Taylor's series takes over.
+CASSI_INLINE Vec tanh_of(Vec x) {
+  const Vec series = x * polynomial(x * x, {-1382 / 155925.f, 62 / 2835.f, -17 / 315.f, 2 / 15.f, -1 / 3.f, 1});
+  return abs(x) < 0.4f ? series : 1 - 2 / (1 + exponential(2 * x));
 }
 
 // Abramowitz and Stegun 7.1.28, rescaled: the normal distribution's tail beyond t ≥ 0 is 1 / p(t)^16, within 1.5e-7.

@@ -23,12 +23,14 @@ struct Kind {
 const Kind& kind_named(const std::string& name);
 
 // elementwise.cpp
-RowStep load_row, store_row, fill, copy, add, multiply, times, channel_dot, scale_border;
+RowStep load_row, store_row, fill, copy, scale_border, channel_sum, channel_dot;
+RowStep add, multiply, divide, plus, times, reciprocal, square_root, rsqrt, rsqrt_backward;
 
 // activations.cpp
-RowStep gelu, gated_gelu, sigmoid, hard_sigmoid, normalize, softmax;
-RowStep gelu_backward, gated_gelu_backward, sigmoid_backward, hard_sigmoid_backward, normalize_backward,
-    softmax_backward;
+RowStep relu, leaky_relu, gelu, gated_gelu, silu, sigmoid, hard_sigmoid, hyperbolic_tangent;
+RowStep relu_backward, leaky_relu_backward, gelu_backward, gated_gelu_backward, silu_backward, sigmoid_backward,
+    hard_sigmoid_backward, tanh_backward;
+RowStep normalize, layer_norm, softmax, normalize_backward, layer_norm_backward, softmax_backward;
 
 // convolve.cpp
 RowStep convolve;

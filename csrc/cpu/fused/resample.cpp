@@ -40,7 +40,7 @@ void grow_by(const Work& work, int y) {
   Row in[kRows];
   for (int r = 0; r < kRows; ++r) in[r] = work.a.at((y + kPadding) / 2 - r);
   const Row out = work.out.at(y);
-  const Strided w = work.weight;
+  const Strided w = work.weight, bias = work.bias;
   const Index width = work.out.width;
   for (int c = 0, channels = work.out.channels; c < channels; ++c) {
     Vec k[kRows][Size];
@@ -52,9 +52,10 @@ void grow_by(const Work& work, int y) {
       if constexpr (Size == 4) total += k[1][j] * load(in[1][c] + x);
       return total;
     };
+    const Vec start = splat(bias.data ? bias.data[c * bias.output] : 0);
     Vec last_before{}, first_here = column(0, 0);
     for (Index x = 0; 2 * x < width; x += kLanes) {
-      Vec even = column(kPadding, x), odd = column(kPadding + 1, x);
+      Vec even = start + column(kPadding, x), odd = start + column(kPadding + 1, x);
       if constexpr (Size == 4) {
         const Vec last = column(3, x), first_after = column(0, x + kLanes);
         even += from_left(last_before, last);
