@@ -6,12 +6,9 @@ It fails if a kernel does not compile, or needs more shared memory than a consum
 import argparse
 import itertools
 import re
-import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +16,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from benchmarks.launches import Launch, recorded
+from benchmarks.machine_code import resources
 from benchmarks.suites.network import scene
 from cassi_fast.models.ldm_dun import LDMDUN
 from cassi_fast.models.tep_net import TEPNet
@@ -71,13 +69,12 @@ def compile_kernel(launch: Launch) -> Any:
     return launch.kernel.warmup(*launch.arguments, grid=(1,), **launch.options)
 
 
+def cubin_of(compiled: Any) -> str:
+    return next(path for name, path in compiled.metadata_group.items() if name.endswith(".cubin"))
+
+
 def needs(compiled: Any) -> Needs:
-    with tempfile.TemporaryDirectory() as folder:
-        cubin = Path(folder, "kernel.cubin")
-        cubin.write_bytes(compiled.asm["cubin"])
-        command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", cubin]
-        usage = dict(re.findall(r"(REG|STACK):(\d+)", subprocess.check_output(command, text=True)))
-    return Needs(int(usage["REG"]), int(usage["STACK"]), compiled.metadata.shared)
+    return Needs(*resources(cubin_of(compiled)), compiled.metadata.shared)
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Lists what a GPU would be asked to launch, by running the code on CPU tensors with the Triton launches held back."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,29 +16,28 @@ from triton.runtime.jit import KernelInterface
 from cassi_fast.ops import backends
 
 ALLOCATIONS = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "_unsafe_view")
-# Programs write their partial sums, others read them, and a sixteenth of that is added up again, and so on.
-PARTIAL_SUM_PASSES = 2 * 16 / 15
 
 
 @dataclass
 class Launch:
-    """``traffic`` counts each tensor's bytes once if it is read and once if it is written, however often that is."""
+    """``traffic`` counts the bytes of each tensor that it is given once, whether or not a cache would serve them."""
 
     name: str
-    traffic: float
-    kernel: Any = None  # a Triton kernel, with its arguments and options
+    traffic: int
+    kernel: Any = None  # a Triton kernel, with its number of programs, its arguments and its options
+    programs: int = 0
     arguments: tuple[Any, ...] = ()
     options: Any = None
 
 
 def distinct_bytes(values: Any) -> int:
     """An axis of stride 0 counts once."""
-    total = 0
+    found = {}
     for tensor in tree_leaves(values):
         if isinstance(tensor, Tensor):
             sizes = [size for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride]
-            total += torch.Size(sizes).numel() * tensor.element_size()
-    return total
+            found[tensor.data_ptr()] = math.prod(sizes) * tensor.element_size()
+    return sum(found.values())
 
 
 class _PyTorchCalls(TorchDispatchMode):
@@ -70,11 +70,10 @@ def recorded() -> Iterator[list[Launch]]:
     def choose_for_gpu(tensor: Tensor, *, on_gpu: backends.Backend = "triton") -> backends.Backend:
         return "torch" if choose(tensor) == "torch" else on_gpu
 
-    def hold_back(kernel: Any, grid: Any) -> Callable[..., None]:
+    def hold_back(kernel: Any, grid: tuple[int, ...]) -> Callable[..., None]:
         def launch(*arguments: Any, **options: Any) -> None:
-            named = zip(kernel.arg_names, arguments, strict=False)
-            traffic = sum(distinct_bytes(value) * (PARTIAL_SUM_PASSES if "_sums" in key else 1) for key, value in named)
-            launches.append(Launch(kernel.__name__, traffic, kernel, arguments, options))
+            traffic = distinct_bytes(arguments)
+            launches.append(Launch(kernel.__name__, traffic, kernel, math.prod(grid), arguments, options))
 
         return launch
 

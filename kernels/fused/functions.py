@@ -5,18 +5,42 @@
 import triton
 import triton.language as tl
 
-FAN_IN = tl.constexpr(16)
-STRIP = tl.constexpr(512)
+IS_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+PACKED_AT_ONCE = tl.constexpr(1024)
+TALL_COLUMNS, WIDE_COLUMNS, ADDED_AT_ONCE = tl.constexpr(8), tl.constexpr(128), tl.constexpr(4096)
+
+
+@triton.jit
+def normal_tail(t):
+    """The normal distribution's tail beyond t ≥ 0: 2 to the power of a polynomial that falls without bound."""
+    power = ((-0.0004957318305969238 * t + 0.007253098767250776) * t - 0.05228135362267494) * t - 0.4594598710536957
+    return tl.exp2((power * t - 1.1510469913482666) * t - 1.0)
 
 
 @triton.jit
 def gelu(x):
-    return x * (0.5 + 0.5 * tl.erf(x * 0.7071067811865476))
+    """The exact form, within 6e-7."""
+    return tl.maximum(x, 0.0) - tl.abs(x) * normal_tail(tl.abs(x))
 
 
 @triton.jit
 def gelu_slope(x):
-    return 0.5 + 0.5 * tl.erf(x * 0.7071067811865476) + x * 0.3989422804014327 * tl.exp(-0.5 * x * x)
+    t = tl.abs(x)
+    below_zero = normal_tail(t) - t * tl.exp2(t * t * -0.7213475204444817 - 1.3257480647361592)
+    return tl.where(x > 0, 1 - below_zero, below_zero)
+
+
+@triton.jit
+def sigmoid(x):
+    return 1 / (1 + tl.exp2(x * -1.4426950408889634))
+
+
+@triton.jit
+def tanh(x):
+    """Near zero the quotient would cancel, so there it is the series."""
+    square = x * x
+    series = x + x * square * (-1 / 3 + square * (2 / 15 + square * (-17 / 315 + square * (62 / 2835))))
+    return tl.where(square < 0.0625, series, 2 * sigmoid(2 * x) - 1)
 
 
 @triton.jit
@@ -26,58 +50,35 @@ def hard_sigmoid(x):
 
 
 @triton.jit
-def rounded_to_tf32(x):
-    # The tensor cores would cut the low bits off, and so shrink every product by about 0.07%.
-    bits = (x.to(tl.int32, bitcast=True) + 0x1000) & -0x2000
-    return tl.where(x == x, bits.to(tl.float32, bitcast=True), x)
+def for_tf32(x):
+    """The tensor cores cut the low bits off, which would shrink every product by 0.07%. This makes that a rounding."""
+    x += (x.to(tl.int32, bitcast=True) & -0x800000).to(tl.float32, bitcast=True) * (1 / 2048)
+    if IS_INTERPRETED:
+        x = (x.to(tl.int32, bitcast=True) & -0x2000).to(tl.float32, bitcast=True)
+    return x
 
 
 @triton.jit
-def product(a, b, total, PRECISION: tl.constexpr):
-    """total + a @ b."""
-    if PRECISION == "float16":
-        total = tl.dot(a.to(tl.float16), b.to(tl.float16), total)
-    elif PRECISION == "bfloat16":
-        total = tl.dot(a.to(tl.bfloat16), b.to(tl.bfloat16), total)
-    elif PRECISION == "tf32":
-        total = tl.dot(rounded_to_tf32(a), rounded_to_tf32(b), total, input_precision="tf32")
+def pack(weight, is_matrix, places, vectors, matrices, ROUNDS: tl.constexpr):
+    lanes = tl.program_id(0) * PACKED_AT_ONCE + tl.arange(0, PACKED_AT_ONCE)
+    place = tl.load(places + lanes)
+    elements = tl.load(weight + place, place >= 0, 0.0).to(tl.float32)
+    if is_matrix:
+        tl.store(matrices + lanes, for_tf32(elements) if ROUNDS else elements)
     else:
-        total = tl.dot(a, b, total, input_precision="ieee")
-    return total
+        tl.store(vectors + lanes, elements)
 
 
 @triton.jit
-def add_up(rows, arrivals, row, count, SIZE: tl.constexpr):
-    """Called by each of ``count`` programs once it has stored its ``row`` of partial sums.
-
-    The last of every `FAN_IN` programs to arrive adds their rows and goes on to the next round, so nobody waits and the
-    order of the additions is fixed. It returns true in the one program that leaves the total in the first row.
-    ``arrivals`` holds ``count`` zeros.
-    """
-    members = tl.arange(0, FAN_IN)[:, None]
-    is_last = row >= 0
-    spacing = count * 0 + 1
-    while is_last & (spacing < count):
-        first = row - row % (spacing * FAN_IN)
-        size = tl.minimum((count - first + spacing - 1) // spacing, FAN_IN)
-        if size > 1:
-            tl.debug_barrier()  # every thread's stores come before the arrival
-            is_last = tl.atomic_add(arrivals + first + spacing, 1, sem="acq_rel", scope="gpu") == size - 1
-            tl.debug_barrier()
-            if is_last:
-                for start in range(0, SIZE, STRIP):
-                    columns = start + tl.arange(0, STRIP)[None, :]
-                    sums = rows + first.to(tl.int64) * SIZE + columns
-                    others = sums + (members * spacing).to(tl.int64) * SIZE
-                    parts = tl.load(others, (members < size) & (columns < SIZE), 0.0, cache_modifier=".cg")
-                    tl.store(sums, tl.sum(parts, 0, keep_dims=True), columns < SIZE)
-        spacing *= FAN_IN
-    tl.debug_barrier()
-    return is_last
-
-
-@triton.jit
-def copy_total(result, total, scale, SIZE: tl.constexpr):
-    for start in range(0, SIZE, STRIP):
-        index = start + tl.arange(0, STRIP)
-        tl.store(result + index, scale * tl.load(total + index, index < SIZE, cache_modifier=".cg"), index < SIZE)
+def add_up(partial, rows, size, first, places, result, scale, COLUMNS: tl.constexpr):
+    """Adds ``rows`` of partial sums in a fixed order, and puts the columns from ``first`` on in their places."""
+    ROWS: tl.constexpr = ADDED_AT_ONCE // COLUMNS
+    size = size // 4 * 4  # it is a multiple already, which this tells the compiler
+    columns, down = first // COLUMNS * COLUMNS + tl.arange(0, COLUMNS), tl.arange(0, ROWS)[:, None]
+    place = tl.load(places + columns, columns < size, -1)
+    lanes = partial + (down * size + columns[None, :])
+    total = tl.zeros((ROWS, COLUMNS), tl.float32)
+    for start in range(0, rows, ROWS):
+        total += tl.load(lanes, (down < rows - start) & (columns[None, :] < size), 0.0)
+        lanes += ROWS * size
+    tl.store(result + place, tl.sum(total, 0) * scale, place >= 0)

@@ -1,126 +1,101 @@
-"""Joins each launch's tasks into one Triton kernel."""
+"""Joins each launch's tasks into one Triton kernel. Tasks with equal source share one function, and launches one kernel."""
 
 import functools
 import hashlib
 import linecache
-import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 import triton
-import triton.language as tl
+
+from cassi_fast.ops.fused.graph import Program
 
 from . import functions
-from .nodes import REDUCTIONS, Node, Program
-from .plan import Plan
-from .source import Source
-from .tasks import Context, Task, Tiling, tasks_of
-from .tiles import ImageLayout
-
-CLEARED_AT_ONCE = 1024
-
-_TENSOR = re.compile(r"(operand|result|scratch)\d+(_read)?|task\d+_\d+_sums\d?|arrivals")
-_PARAMETER = re.compile(r"\b(?:(?:operand|result|scratch|task)\d\w*|arrivals\w*|batch|height|width)\b")
+from .arguments import Argument, Count, Given, Layout, Stride
+from .context import Context
+from .lowering import lowered
+from .tasks import Task, tasks_of
+from .tiling import Tiling
+from .values import Op
 
 
 @dataclass(frozen=True)
 class Launch:
-    function: Any
-    parameters: list[str]
-    tasks: list[Task]
+    """The kernel takes the end of each family's programs, and then ``arguments``, each for the task beside it."""
 
-
-@dataclass(frozen=True)
-class Kernels:
-    """A program's launches, and the channels-last images (channels, level) that they hand to each other."""
-
-    launches: list[Launch]
-    scratch: dict[str, tuple[int, int]]
+    kernel: Any
+    families: list[list[Task]]
+    arguments: list[tuple[Argument, Task]]
 
 
 @functools.cache
 def generate(
-    program: Program, operands: tuple[Any, ...], results: tuple[Any, ...], tiling: Tiling, precision: str
-) -> Kernels:
-    """The kernels for tensors of these layouts."""
-    plan = Plan(program)
-    layouts = {f"operand{index}": layout for index, layout in enumerate(operands)}
-    homes: dict[Node, list[str]] = {node: [] for node in plan.turns}
-    for index, node in enumerate(plan.results):
-        homes[node].append(f"result{index}")
-        layouts[f"result{index}"] = layouts[f"result{index}_read"] = results[index]
-    scratch: dict[str, tuple[int, int]] = {}
-    for node in plan.turns:
-        if not homes[node]:
-            name = f"scratch{len(scratch)}"
-            homes[node], scratch[name] = [name], (node.channels, node.level)
-            layouts[name] = layouts[f"{name}_read"] = ImageLayout(node.channels)
-
-    context = Context(plan, layouts, homes, tiling, precision)
-    tasks = [tasks_of(context, launch) for launch in range(plan.launches)]
-    bodies = {task: _body(task) for launch in tasks for task in launch}
-    # An image whose users all found it in registers need not be stored after all.
-    read = set(_PARAMETER.findall(" ".join(line for body in bodies.values() for line in body)))
-    unread = {name for name in scratch if f"{name}_read" not in read}
-    bodies = {task: _without(body, unread) for task, body in bodies.items()}
-
-    clears = any(node.kind in REDUCTIONS for node in plan.results)
-    launches = [
-        _launch(f"{program.name}_{number}", {task: bodies[task] for task in launch}, clears and number == 0)
-        for number, launch in enumerate(tasks)
-    ]
-    return Kernels(launches, {name: shape for name, shape in scratch.items() if name not in unread})
+    program: Program, layouts: tuple[Layout | None, ...], dtype: torch.dtype, precision: str, tiling: Tiling
+) -> list[Launch]:
+    context = Context(lowered(program), program.operands, layouts, dtype, precision, tiling)
+    return [_launch(tasks_of(context, turn), layouts) for turn in range(len(context.plan.launches))]
 
 
-def _body(task: Task) -> list[str]:
-    source = Source()
-    task.write(source)
-    return source.lines
+def _launch(tasks: list[Task], layouts: tuple[Layout | None, ...]) -> Launch:
+    families: dict[Any, list[Task]] = {}
+    for task in tasks:
+        types = [layouts[a.number] if isinstance(a, Given) else type(a) for a in task.source.parameters]
+        families.setdefault((task.level, *task.source.lines, *types), []).append(task)
 
+    names: dict[Any, str] = {}
+    arguments: list[tuple[Argument, Task]] = []
 
-def _without(lines: list[str], tensors: set[str]) -> list[str]:
-    """Drops the lines that depend on ``tensors``: their addresses, and the stores to those."""
-    dropped, kept = set(tensors), []
-    for line in lines:
-        words = re.findall(r"\w+", line)
-        if dropped.isdisjoint(words):
-            kept.append(line)
-        elif words[0] != "tl":
-            dropped.add(words[0])
-    return kept
-
-
-def _launch(name: str, bodies: dict[Task, list[str]], clears: bool) -> Launch:
-    def parameters(lines: list[str]) -> list[str]:
-        return sorted(set(_PARAMETER.findall(" ".join(lines))))
-
-    def define(function: str, arguments: list[str], lines: list[str]) -> str:
-        return "\n    ".join([f"def {function}({', '.join(arguments)}):", *lines]) + "\n\n"
+    def name(argument: Argument, task: Task) -> str:
+        key = (argument, task) if isinstance(argument, Count) else argument
+        if key not in names:
+            names[key] = f"a{len(names)}"
+            arguments.append((argument, task))
+        return names[key]
 
     text, dispatch, start = "", ["program = tl.program_id(0)"], "0"
-    for number, (task, body) in enumerate(bodies.items()):
-        text += "@triton.jit\n" + define(f"part{number}", ["program", *parameters(body)], body)
-        call = f"part{number}({', '.join([f'program - {start}', *parameters(body)])})"
-        dispatch += [f"if (program >= {start}) & (program < {task.name}_end):", f"    {call}"]
-        start = f"{task.name}_end"
-    if clears:
-        dispatch += [
-            f"if program >= {start}:",
-            f"    index = (program - {start}) * {CLEARED_AT_ONCE} + tl.arange(0, {CLEARED_AT_ONCE})",
-            "    tl.store(arrivals + index, 0, index < arrivals_count)",
-        ]
-    arguments = parameters(dispatch)
-    # Triton would otherwise compile again for sizes that are 1 or multiples of 16.
-    numbers = [argument for argument in arguments if not _TENSOR.fullmatch(argument)]
-    text += f"@triton.jit(do_not_specialize={numbers})\n" + define(name, arguments, dispatch)
-    return Launch(_load(name, text), arguments, list(bodies))
+    ends = [f"task{number}_end" for number in range(len(families))]
+    for number, (end, family) in enumerate(zip(ends, families.values(), strict=True)):
+        first, lines = family[0], [f"own = program - {start}"]
+        if family[1:]:  # they take turns, so that those which read the same pixels run at the same time
+            lines += [f"member = own % {len(family)}", f"own = own // {len(family)}"]
+        given = zip(*([name(argument, first) for argument in task.source.parameters] for task in family), strict=True)
+        lines.append(f"task{number}(own, {', '.join(chosen('member', options) for options in given)})")
+        text += define(f"task{number}", ["program", *first.source.parameters.values()], first.source.lines)
+        # A kernel of one task needs no branch.
+        dispatch += (
+            [f"{'el' * bool(number)}if program < {end}:", *(f"    {line}" for line in lines)] if ends[1:] else lines
+        )
+        start = end
+
+    sizes = [names[key] for key, (a, _) in zip(names, arguments, strict=True) if isinstance(a, Count | Stride)]
+    ops = {value.op for task in tasks for value in task.computed} - {Op.MAP} or {Op.MAP}
+    title = "_".join(op.name.lower() for op in Op if op in ops)
+    kernel = loaded(title, text + define(title, [*ends, *names.values()], dispatch, [*ends, *sizes]))
+    return Launch(kernel, list(families.values()), arguments)
+
+
+def chosen(index: str, options: Sequence[str], first: int = 0) -> str:
+    """An expression for ``options[index]``."""
+    if len(set(options)) == 1:
+        return options[0]
+    half = len(options) // 2
+    low, high = chosen(index, options[:half], first), chosen(index, options[half:], first + half)
+    return f"tl.where({index} < {first + half}, {low}, {high})"
+
+
+def define(name: str, parameters: Iterable[str], lines: Iterable[str], varying: Sequence[str] = ()) -> str:
+    """Triton compiles again for values of 1 and multiples of 16, except in the parameters that are ``varying``."""
+    header = f"@triton.jit(do_not_specialize={list(varying)})\ndef {name}({', '.join(parameters)}):"
+    return "\n    ".join([header, *lines]) + "\n\n"
 
 
 @functools.cache
-def _load(name: str, text: str) -> Any:
+def loaded(name: str, text: str) -> Any:
     """Triton reads a function's source through `linecache`, so the text is entered there."""
     filename = f"<cassi_fast {name} {hashlib.sha256(text.encode()).hexdigest()[:16]}>"
     linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
-    names = vars(functions) | {"__name__": __name__, "tl": tl, "triton": triton}
+    names = vars(functions) | {"__name__": __name__, "triton": triton}
     exec(compile(text, filename, "exec"), names)
     return names[name]

@@ -1,177 +1,158 @@
-"""Decides which images go through memory, and in which launch each is computed."""
+"""Decides which values go through memory, and which are computed together in which launch."""
 
 from collections import defaultdict
-from enum import IntEnum
+from collections.abc import Iterable
+from typing import Any
 
-from .nodes import (
-    ACROSS_CHANNELS,
-    CONVOLUTIONS,
-    REDUCTIONS,
-    SHUFFLES,
-    Node,
-    Program,
-    group_shape,
-    is_dense,
-    is_stencil,
-    keeps_channels,
-    lowered_results,
-    mixes_channels,
-    seams,
-    sibling_key,
-    taps,
-    upstream,
-)
+from .lowering import Lowered
+from .tiling import HELD
+from .values import ADD, COPY, MULTIPLY, SUMS, Op, Value, upstream
 
-# Costs for one element, in loads from the L1 cache. They follow from an H100's data sheet.
-HANDOVER_COST = 24  # a write to memory and a read from it
-FUNCTION_COST = 4  # a GELU, or a sum across channels
-PRODUCT_COST = 1 / 32  # a multiply-add on the tensor cores
-FEW_CHANNELS = 16  # one step of the tensor cores
-
-
-class Reach(IntEnum):
-    """How far from its own element a step looks into an image."""
-
-    CHANNEL = 0
-    PIXEL = 1
-    BLOCK = 2  # at other pixels, which no other pixel of the result needs
-    NEIGHBOURS = 3
-
-
-def reach(node: Node, source: Node) -> Reach:
-    if node.kind in SHUFFLES or (is_stencil(node) and source is node.inputs[-1]):
-        return Reach.NEIGHBOURS
-    if source.level != node.level or (node.kind in REDUCTIONS and is_dense(node)):
-        return Reach.BLOCK
-    return Reach.CHANNEL if keeps_channels(node, source) else Reach.PIXEL
+REPEATED_STEPS = 2  # the most that a window computes again for each of its taps, rather than have them stored
+REPEATED_LOADS = 2  # the most images that a second use loads to compute a value again
 
 
 class Plan:
-    """When each result, and each image that is handed over, is computed.
-
-    Attributes:
-        results: the program's, in order.
-        turns: for each stored image and each reduction, its launch and its phase within that launch. A later phase
-            may read back what the same program has stored for its own pixels.
+    """Attributes:
+    launches: for each launch its tasks, and for each task the values that it stores or sums.
+    turns: the launch of each such value.
     """
 
-    def __init__(self, program: Program) -> None:
-        self.results = lowered_results(program)
-        self.nodes = upstream(self.results)
-        self._stored = {node for node in self.results if node.kind != "load"}
-        self._repeated: set[Node] = set()  # for each tap of a stencil
-        for node in self.nodes:
-            self._store_for(node)
-        self._store_shared()
+    def __init__(self, program: Lowered, scattered: frozenset[int]) -> None:
+        """``scattered`` are the image operands that are not channels-last."""
+        self._values, self._scattered = program.values, scattered
+        self._stored = {*program.places, *program.sums}
+        self._users: dict[Value, set[Value]] = defaultdict(set)
+        for value in self._values:
+            for source in value.inputs:
+                self._users[source].add(value)
+        for value in self._values:
+            self._store_for(value)
+        while True:
+            self.turns = self._turns()
+            self.launches = [self._tasks(turn) for turn in range(max(self.turns.values()) + 1)]
+            if (shared := self._most_shared()) is None:
+                return
+            self._stored.add(shared)
 
-        self.turns: dict[Node, tuple[int, int]] = {}
-        for node in self.nodes:
-            if node in self._stored or node in self.results:
-                # Reductions count their programs' arrivals, and the first launch clears those counts.
-                self.turns[node] = max(self._earliest(node, Reach.CHANNEL), (node.kind in REDUCTIONS, 0))
-        self.launches = 1 + max(launch for launch, _ in self.turns.values())
+    def is_read(self, value: Value, turn: int) -> bool:
+        """Whether that launch finds it in scratch memory or a result."""
+        return self.turns.get(value, turn) < turn
 
-    def _in_memory(self, node: Node) -> bool:
-        return node.kind == "load" or node in self._stored
+    def computed(self, roots: Iterable[Value], turn: int) -> list[Value]:
+        return upstream(roots, lambda value: self.is_read(value, turn))
 
-    def _store(self, node: Node) -> None:
-        if node.kind != "load":
-            self._stored.add(node)
+    def _is_at_hand(self, value: Value) -> bool:
+        return value in self._stored or not value.inputs
 
-    def _store_for(self, node: Node) -> None:
-        """Store what ``node`` cannot, or should not, compute for itself."""
-        if node.kind in SHUFFLES:
-            self._store(node.inputs[0])
-        elif is_stencil(node) and not self._grows_from_few_channels(node):
-            self._make_cheap(node.inputs[-1])
-        if mixes_channels(node) and not (node.kind == "convolve" and is_dense(node)):  # only that one follows seams
-            for source in node.inputs:
-                if not self._in_memory(source) and seams(source, self._in_memory):
+    def _behind(self, value: Value) -> list[Value]:
+        """What has to be computed for it."""
+        return [] if self._is_at_hand(value) else upstream([value], self._is_at_hand)
+
+    def _store(self, value: Value) -> None:
+        """A window needs whole vectors of channels, so it has other images copied first."""
+        is_scattered = value.operand in self._scattered or value.part.step > 1
+        if value.inputs or (is_scattered and value.channels > 1):
+            self._stored.add(value)
+
+    def _store_for(self, value: Value) -> None:
+        """Store what ``value`` cannot, or should not, compute for itself."""
+        for source in value.inputs:
+            behind = self._behind(source)
+            if value.op is Op.PRODUCT and value.moves:
+                self._store(source)
+            elif value.op is Op.PRODUCT:
+                if any(self._is_too_heavy_for(value, source, step) for step in behind):
                     self._store(source)
+            elif value.op is Op.WEAVE:
+                if source.op is not Op.WINDOW or source.stride > 1:
+                    self._make_cheap(source)
+            elif value.op is Op.WINDOW and value.stride == 2 and value.taps.size == 4:
+                # No two results share a pixel, so nothing is computed twice.
+                if not all(step.op in (Op.MAP, Op.WINDOW) and step.stride == 1 for step in behind):
+                    self._make_cheap(source)
+            elif value.moves or value.op is Op.PRODUCT_SUM:
+                self._make_cheap(source, copies=value.moves)
 
-    def _grows_from_few_channels(self, node: Node) -> bool:
-        source = node.inputs[-1]
-        if node.kind != "grow" or source.kind != "convolve" or taps(source) > 1:
-            return False
-        return self._in_memory(source.inputs[0]) and source.inputs[0].channels <= FEW_CHANNELS
+    def _is_too_heavy_for(self, product: Value, source: Value, step: Value) -> bool:
+        """Whether ``step`` would be repeated for each chunk of the product, or fill the registers beside it."""
+        if step.op is Op.WINDOW and step.stride > 1 and step.packs:
+            return any(inner.op is Op.WINDOW for inner in self._behind(step.inputs[0]))
+        return product.channels > HELD and (step.moves or (step.op is Op.PRODUCT and source.channels > HELD))
 
-    def _make_cheap(self, node: Node) -> None:
-        """Store ``node``, or less where it is only a scaled or rearranged form of something else."""
-        if self._in_memory(node):
-            return
-        scales = node.kind == "convolve" and taps(node) == 1 and group_shape(node)[0] == 1 and not is_dense(node)
-        weighs = node.kind == "multiply" and node.inputs[1].channels == 1 and self._in_memory(node.inputs[0])
-        if weighs and self._is_slight(node.inputs[1]):
-            self._repeated.update(upstream(node.inputs[1:], self._in_memory))
-        elif (
-            scales or weighs or node.kind in ("zeros", "spread", "slice", "concat", "times", "scale_border", *SHUFFLES)
-        ):
-            for source in node.inputs:
-                self._make_cheap(source)
-        else:
-            self._store(node)
+    def _make_cheap(self, value: Value, copies: bool = True) -> None:
+        """Store ``value``, or else what it is only a scaled or sampled form of, if that has other uses too."""
+        kept, step, asides, needed = value, value, list[Value](), list[Value]()
+        for _ in range(REPEATED_STEPS):
+            wide = [source for source in step.inputs if source.channels > 1 and source.op is not Op.WEIGHT]
+            is_slight = step.formula in (ADD, MULTIPLY, COPY) or (step.op is Op.WINDOW and not step.packs)
+            if self._is_at_hand(step) or not is_slight or len(wide) != 1:
+                break
+            asides += [source for source in step.inputs if source.channels == 1]
+            (step,) = wide
+            if self._is_at_hand(step) or len(self._users[step]) > 1:
+                kept, needed = step, asides.copy()
+        for stored in kept, *needed:
+            if copies or stored.inputs:
+                self._store(stored)
 
-    def _is_slight(self, node: Node) -> bool:
-        """Whether it takes only a few numbers for each pixel, once its inputs are loaded."""
-        steps = upstream([node], self._in_memory)
-        return all(step.channels <= 4 and step.level == node.level and taps(step) == 1 for step in steps)
+    def _turns(self) -> dict[Value, int]:
+        # The first launch that can compute a value for its own pixels and channels, and the first that can get at any.
+        here: dict[Value, int] = {}
+        anywhere: dict[Value, int] = {}
+        for value in self._values:
+            is_local = not value.moves and value.op is not Op.PRODUCT_SUM
+            here[value] = max(
+                ((here if is_local and not _loops_over(value, a) else anywhere)[a] for a in value.inputs), default=0
+            )
+            is_stored = value in self._stored
+            anywhere[value] = here[value] + 1 if is_stored else max((anywhere[a] for a in value.inputs), default=0)
+        return {value: here[value] for value in self._values if value in self._stored}
 
-    def _store_shared(self) -> None:
-        """Store each image that would cost more to compute again for its other uses."""
-        uses: dict[Node, float] = defaultdict(float)
-        for node in reversed({sibling_key(node): node for node in self.nodes}.values()):
-            for source in dict.fromkeys(node.inputs):
-                if node.kind == "slice":
-                    uses[source] += max(uses[node], 1) * node.channels / source.channels
-                else:
-                    uses[source] += _passes(node, source)
-        cost: dict[Node, float] = {}
-        for node in self.nodes:
-            cost[node] = _cost(node, [cost[source] for source in node.inputs])
-            may_store = node.kind not in REDUCTIONS and node not in self._repeated
-            if may_store and (uses[node] - 1) * (cost[node] - 1) > HANDOVER_COST:
-                self._store(node)
-            if self._in_memory(node):
-                cost[node] = 1
-
-    def _earliest(self, node: Node, so_far: Reach) -> tuple[int, int]:
-        """The first turn at which ``node`` can be computed for a step that has reached it ``so_far``."""
-        turns = [(0, 0)]
-        for source in node.inputs:
-            distance = max(so_far, reach(node, source))
-            if source.kind == "load" or source not in self.turns:
-                turns.append(self._earliest(source, distance))
+    def _tasks(self, turn: int) -> list[list[Value]]:
+        """Values of one level are computed together if they share work."""
+        tasks: list[tuple[list[Value], set[Any]]] = []
+        alone = []
+        for root in (value for value, own in self.turns.items() if own == turn):
+            if root.op in (Op.WINDOW_SUM, Op.PRODUCT_SUM):
+                alone.append([root])
                 continue
-            launch, phase = self.turns[source]
-            if distance <= Reach.PIXEL:
-                turns.append((launch, phase + (distance == Reach.PIXEL)))
-            elif distance == Reach.BLOCK and source.kind == "normalize" and not seams(source, self._in_memory):
-                # It is cheaper to repeat than to wait for.
-                turns.append(min((launch + 1, 0), self._earliest(source, distance)))
-            else:
-                turns.append((launch + 1, 0))
-        return max(turns)
+            roots, work = [root], {(root.level, item) for item in self._work(root, turn)}
+            for other in [task for task in tasks if task[1] & work]:
+                tasks.remove(other)
+                roots, work = other[0] + roots, other[1] | work
+            tasks.append((roots, work))
+        return alone + [roots for roots, _ in tasks]  # the long-running sums start first
+
+    def _work(self, root: Value, turn: int) -> Iterable[Any]:
+        for value in self.computed([root], turn):
+            if value.inputs or value is root:
+                yield value
+            for source in value.inputs:
+                if source.op is not Op.WEIGHT and source.channels > 1:
+                    yield source, value.level, value.moves
+
+    def _most_shared(self) -> Value | None:
+        """A value that several tasks or loops would each compute, at a higher cost than a trip to memory."""
+        places: dict[Value, set[Any]] = defaultdict(set)
+        for turn, tasks in enumerate(self.launches):
+            for roots in tasks:
+                loops: dict[Value, set[Any]] = defaultdict(set, {root: {None} for root in roots})
+                for value in reversed(self.computed(roots, turn)):
+                    own = loops[value] if value.channels > HELD else {None}
+                    places[value] |= {(roots[0], loop) for loop in own}
+                    for source in value.inputs:
+                        loops[source] |= {value} if _loops_over(value, source) else own
+        shared = [value for value in self._values if len(places[value]) > 1 and self._is_costly(value)]
+        # One channel costs least to store, and often leaves little else to repeat.
+        return max(reversed(shared), key=lambda value: value.channels == 1, default=None)
+
+    def _is_costly(self, value: Value) -> bool:
+        behind = self._behind(value)
+        loads = {a for step in behind for a in step.inputs if a not in behind and a.op is not Op.WEIGHT}
+        is_heavy = any(step.op is not Op.MAP and (step.packs or step.op is not Op.WINDOW) for step in behind)
+        return value.op not in SUMS and (is_heavy or sum(a.channels > 1 for a in loads) > REPEATED_LOADS)
 
 
-def _passes(node: Node, source: Node) -> int:
-    """About how often ``node`` asks for each element of ``source``."""
-    if node.kind == "correlate" and is_dense(node):
-        inputs, outputs = group_shape(node)
-        return taps(node) * -(-(inputs if source is node.inputs[0] else outputs) // 64)
-    return -(-node.channels // 128) if is_dense(node) else 1
-
-
-def _cost(node: Node, inputs: list[float]) -> float:
-    """Of one element, given those of the inputs."""
-    if node.kind in CONVOLUTIONS:
-        count, per_group = 4 if node.kind == "grow" else taps(node), group_shape(node)[0]
-        gathering = inputs[0] * node.inputs[0].channels / node.channels
-        return count * (gathering + (2 * per_group * PRODUCT_COST + 1 if is_dense(node) else 0))
-    if node.kind == "concat":
-        return max(inputs)
-    if node.kind == "channel_dot":
-        return sum(inputs) * node.inputs[0].channels
-    if node.kind == "multiply":
-        return inputs[0] + inputs[1] * node.inputs[1].channels / node.channels
-    is_function = node.kind in ACROSS_CHANNELS or node.kind in ("gelu", "gelu_backward", "sigmoid")
-    return sum(inputs) + is_function * FUNCTION_COST
+def _loops_over(value: Value, source: Value) -> bool:
+    return value.op in (Op.PRODUCT, Op.ACROSS) and source.channels > HELD

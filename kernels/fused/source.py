@@ -1,16 +1,12 @@
-"""Writes a kernel's source. Each value is computed once, outside every loop that it does not depend on."""
+"""Writes a function's source. Each value is computed once, outside every loop that it does not depend on."""
 
-import itertools
-import re
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-Term = str | int  # an expression, or a number that is known while writing
-
-_VARIABLE = re.compile(r"\bv\d+\b")
+Term = str | int  # a variable's name, or a number that is known while writing
 
 
 @dataclass
@@ -20,33 +16,59 @@ class _Scope:
 
 
 class Source:
+    """Names are given in order of first use, so equal work has equal text, whichever tensors it is done on.
+
+    Attributes:
+        parameters: the name of each argument that the function takes.
+    """
+
     def __init__(self) -> None:
+        self.parameters: dict[Any, str] = {}
         self._scopes = [_Scope()]
-        self._depths: dict[str, int] = {}
-        self._numbers = itertools.count()
+        self._depths: dict[Term, int] = {}
 
     @property
     def lines(self) -> list[str]:
         return self._scopes[0].lines
+
+    def parameter(self, argument: Hashable) -> str:
+        return self.parameters.setdefault(argument, f"p{len(self.parameters)}")
 
     def add(self, statement: str) -> None:
         self._scopes[-1].lines.append(statement)
 
     def variable(self, initial: str | None = None) -> str:
         """A new name in the innermost scope, which statements may assign to."""
-        name = f"v{next(self._numbers)}"
+        name = f"v{len(self._depths)}"
         self._depths[name] = len(self._scopes)
         if initial is not None:
             self.add(f"{name} = {initial}")
         return name
 
-    def let(self, expression: str) -> str:
-        """The name of ``expression``'s value."""
-        return self.once(expression, expression, lambda: self.variable(expression))
+    def let(self, template: str, *terms: Term) -> str:
+        """The name of an expression's value. Every variable in it has to be among ``terms``."""
+        expression = template.format(*terms)
+        return self.once(expression, terms, lambda: self.variable(expression))
 
-    def once(self, key: Hashable, uses: str, write: Callable[[], T]) -> T:
-        """What ``write`` returns. It writes just inside the innermost scope of the variables named in ``uses``."""
-        depth = max((self._depths[name] for name in _VARIABLE.findall(uses)), default=1)
+    def plus(self, *terms: Term) -> Term:
+        """Added from the left, and numbers last, where they become part of an instruction's address."""
+        names = [term for term in terms if isinstance(term, str)]
+        constant = sum(term for term in terms if isinstance(term, int))
+        total, *others = [*names, constant] if constant or not names else names
+        for other in others:
+            total = self.let("{} + {}", total, other)
+        return total
+
+    def times(self, term: Term, factor: Term) -> Term:
+        if isinstance(term, int) and isinstance(factor, int):
+            return term * factor
+        if 0 in (term, factor):
+            return 0
+        return term if factor == 1 else factor if term == 1 else self.let("{} * {}", term, factor)
+
+    def once(self, key: Hashable, uses: Iterable[Term], write: Callable[[], T]) -> T:
+        """What ``write`` returns. It writes just inside the innermost scope of the variables in ``uses``."""
+        depth = max((self._depths.get(term, 1) for term in uses), default=1)
         known = self._scopes[depth - 1].known
         if key not in known:
             inner = self._scopes[depth:]
@@ -62,28 +84,14 @@ class Source:
         body = self._scopes.pop().lines
         self._scopes[-1].lines += [f"{header}:", *(f"    {line}" for line in body)]
 
-    def loop(self, stop: Term, step: int = 1, *, start: Term = 0, unrolled: bool = False) -> Iterator[Term]:
-        """Iterate over this while writing a loop's body."""
-        if isinstance(start, int) and isinstance(stop, int) and (unrolled or stop - start <= step):
-            yield from range(start, stop, step)
+    def loop(self, trips: Term, *, stages: int = 1) -> Iterator[Term]:
+        """Iterate over this while writing a loop's body. With ``stages``, its loads are fetched ahead."""
+        if trips == 1:
+            yield 0
             return
         counter = self.variable()
         self._depths[counter] += 1
-        with self.block(f"for {counter} in range({start}, {stop}, {step})"):
+        with self.block(
+            f"for {counter} in " + (f"tl.range({trips}, num_stages={stages})" if stages > 1 else f"range({trips})")
+        ):
             yield counter
-
-
-def plus(*terms: Term) -> Term:
-    constant = sum(term for term in terms if isinstance(term, int))
-    names = [term for term in terms if isinstance(term, str)]
-    if len(names) + bool(constant) > 1:
-        return f"({' + '.join(names + [str(constant)] * bool(constant))})"
-    return names[0] if names else constant
-
-
-def times(term: Term, factor: Term) -> Term:
-    if isinstance(term, int) and isinstance(factor, int):
-        return term * factor
-    if 0 in (term, factor):
-        return 0
-    return term if factor == 1 else factor if term == 1 else f"({term} * {factor})"

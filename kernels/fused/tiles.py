@@ -1,147 +1,181 @@
 """A tile's pixels and channels, and the loads and stores that they address."""
 
-import itertools
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from .source import Source, Term, plus, times
+from .arguments import Count, Given, Layout, Scratch, Stride
+from .source import Source, Term
 
 
-class ImageLayout(NamedTuple):
-    """As much of an image's strides as a kernel is compiled for; none of it depends on the image's size."""
+class Shape(NamedTuple):
+    """A tile: ``rows`` × ``columns`` pixels or, with no rows, that many that follow each other in memory.
 
-    pitch: int | None  # the elements from one pixel to the next, if the image is dense and channels-last
-    planar: bool = False  # whether columns are adjacent
+    With ``by_phase`` it lists the first pixel of every 2 × 2 block, then the second, and so on. A thread then holds
+    whole blocks, which is how windows compute them.
+    """
+
+    rows: int
+    columns: int
+    by_phase: bool = False
+
+    @property
+    def pixels(self) -> int:
+        return max(self.rows, 1) * self.columns
 
 
 @dataclass(frozen=True)
 class Pixels:
-    """A tile's rows: the pixels (y + dy, x + dx) of an image at ``level``. They may lie outside it."""
+    """One pixel for each of a tile's ``lanes``: (y · scale + dy, x · scale + dx) in an image at ``level``.
 
-    y: str
-    x: str
+    A tile's own pixels are its lanes at the task's level. Its ``blocks`` are lanes one level coarser.
+    """
+
+    tile: Term
     level: int
+    blocks: bool = False
     dy: Term = 0
     dx: Term = 0
 
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return self.tile, self.dy, self.dx
 
-@dataclass(frozen=True)
-class Chunk:
-    """A tile's ``width`` columns: the channels ``offset + base + i``, as far as ``base + i < limit``.
 
-    Wherever a loop moves ``base``, they stay within the ``span`` channels from ``offset``.
-    """
+class Chunk(NamedTuple):
+    """A tile's columns: ``width`` channels from ``start``."""
 
-    base: Term
-    limit: Term
+    start: Term
     width: int
-    offset: int
-    span: int
-
-    def shifted(self, channels: int) -> "Chunk":
-        return replace(self, offset=self.offset + channels)
-
-    def holds_groups_of(self, size: int) -> bool:
-        return math.gcd(self.offset, self.span) % size == 0 and self.width >= 16
 
 
-ONLY_CHANNEL = Chunk(0, 1, 1, 0, 1)
+ONLY_CHANNEL = Chunk(0, 1)
 
 
-def size_at(size: str, level: int) -> str:
-    return size if level == 0 else f"({size} >> {level})" if level > 0 else f"({size} << {-level})"
+class Home(NamedTuple):
+    """Where a value lies: the channels ``part`` of a tensor."""
 
-
-def power_of_two(count: int) -> int:
-    return 1 << (count - 1).bit_length()
+    tensor: Given | Scratch
+    layout: Layout
+    part: range
 
 
 class Tiles:
-    """Writes index arithmetic for tiles of ``pixels`` rows. Offsets into images are 64 bits wide.
+    """Writes index arithmetic: a 64-bit address for each tile, and small offsets from it for the lanes."""
 
-    Outside the image and beyond a chunk's limit a load gives zero, and any other tile some finite value.
-    """
+    def __init__(self, source: Source, shape: Shape, level: int, sample: str) -> None:
+        self.source, self.shape, self.level, self.sample = source, shape, level, sample
+        self.let, self.plus, self.times = source.let, source.plus, source.times
 
-    def __init__(self, source: Source, layouts: dict[str, Any], pixels: int, narrowest: int, sample: str) -> None:
-        self.source, self.let = source, source.let
-        self.layouts, self.pixels, self.narrowest, self.sample = layouts, pixels, narrowest, sample
-        self.loaded: set[str] = set()
+    def count(self, name: str) -> str:
+        return self.source.parameter(Count(name))
 
-    def zeros(self, width: int) -> str:
-        return f"tl.full(({self.pixels}, {width}), 0.0, tl.float32)"
+    def size(self, axis: int, level: int) -> str:
+        size, coarser = self.count(("height", "width")[axis]), level - self.level
+        return size if coarser == 0 else self.let("{} >> {}" if coarser > 0 else "{} << {}", size, abs(coarser))
 
-    def place(self, at: Pixels) -> tuple[str, str]:
-        y, x = (base if shift == 0 else self.let(f"{base} + {shift}") for base, shift in ((at.y, at.dy), (at.x, at.dx)))
-        return y, x
+    def lanes(self, at: Pixels) -> int:
+        return self.shape.pixels // (4 if at.blocks else 1)
+
+    def is_whole(self, at: Pixels) -> bool:
+        return at == Pixels(at.tile, self.level)
+
+    def phases(self, at: Pixels) -> list[Pixels]:
+        return [replace(at, blocks=True, dy=y, dx=x) for y in range(2) for x in range(2)]
+
+    def joined(self, phases: list[str], width: int) -> str:
+        """A whole tile from those of its `phases`."""
+        (rows, columns, by_phase), pixels = self.shape, self.shape.pixels
+        a, b, c, d = (self.let("tl.broadcast_to({}, ({}, {}))", phase, pixels // 4, width) for phase in phases)
+        both = self.let("tl.join(tl.join({}, {}), tl.join({}, {}))", a, b, c, d)  # (block, channel, x, y)
+        if by_phase:
+            return self.let("{}.permute(3, 2, 0, 1).reshape({}, {})", both, pixels, width)
+        spread = self.let("{}.reshape({}, {}, {}, 2, 2)", both, rows // 2, columns // 2, width)
+        return self.let("{}.permute(0, 4, 1, 3, 2).reshape({}, {})", spread, pixels, width)
+
+    def moved(self, at: Pixels, level: int, dy: Term, dx: Term) -> Pixels:
+        """The pixels (dy, dx) from the first ones of an image at ``level`` that lie under ``at``."""
+        scale = 2 ** (at.level - level)
+        return Pixels(
+            at.tile, level, at.blocks, self.plus(self.times(at.dy, scale), dy), self.plus(self.times(at.dx, scale), dx)
+        )
+
+    def _origin(self, at: Pixels, axis: int) -> Term:
+        """The tile's first row or column."""
+        index = self.let(("{} // {}", "{} % {}")[axis], at.tile, self.count("across"))
+        return self.times(index, int(self.shape[axis] * 2.0 ** (self.level - at.level)))
+
+    def _lane(self, at: Pixels, axis: int) -> Term:
+        """Each lane's row or column from there, before it is moved."""
+        (_, columns, by_phase), blocks = self.shape, self.shape.pixels // 4
+        lane = self.let("tl.arange(0, {})[:, None]", self.lanes(at))
+        if at.blocks or not by_phase:
+            place = self.let(("{} // {}", "{} % {}")[axis], lane, columns // (2 if at.blocks else 1))
+        else:
+            template = ("{0} % {1} // {2} * 2 + {0} // {1} // 2", "{0} % {2} * 2 + {0} // {1} % 2")[axis]
+            place = self.let(template, lane, blocks, columns // 2)
+        return self.times(place, 2 ** (self.level + at.blocks - at.level))
+
+    def place(self, at: Pixels, axis: int) -> Term:
+        return self.plus(self._origin(at, axis), self._lane(at, axis), (at.dy, at.dx)[axis])
+
+    def _flat(self, at: Pixels) -> tuple[Term, str, str]:
+        """A tile's first pixel, its lanes, and the pixels of a sample."""
+        lane = self.let("tl.arange(0, {})[:, None]", self.shape.pixels)
+        count = self.let("{}.to(tl.int64) * {}", self.size(0, at.level), self.size(1, at.level))
+        return self.let("tl.cast({}, tl.int64) * {}", at.tile, self.shape.pixels), lane, count
 
     def inside(self, at: Pixels) -> str:
+        if not self.shape.rows:
+            first, lane, count = self._flat(at)
+            return self.let("{} < tl.minimum({} - {}, {}).to(tl.int32)", lane, count, first, self.shape.pixels)
+        # Without a sign, one comparison finds both borders.
         rows, columns = (
-            self.let(f"({place} >= 0) & ({place} < {size_at(size, at.level)})")
-            for place, size in zip(self.place(at), ("height", "width"), strict=True)
+            self.let("{}.to(tl.uint32) < {}.to(tl.uint32)", self.place(at, axis), self.size(axis, at.level))
+            for axis in range(2)
         )
-        return self.let(f"{rows} & {columns}")
+        return self.let("{} & {}", rows, columns)
 
-    def _lanes(self, chunk: Chunk) -> str:
-        return self.let(str(plus(chunk.base, f"tl.arange(0, {chunk.width})[None, :]")))
+    def columns(self, width: int) -> str:
+        return self.let("tl.arange(0, {})[None, :]", width)
 
-    def channels(self, chunk: Chunk) -> str:
-        return self._lanes(chunk) if chunk.offset == 0 else self.let(f"{self._lanes(chunk)} + {chunk.offset}")
+    def valid(self, chunk: Chunk, channels: int) -> str | None:
+        """Which columns lie within that many channels, unless all do."""
+        if channels % chunk.width == 0:
+            return None
+        return self.let("{} < {}", self.plus(self.columns(chunk.width), chunk.start), channels)
 
-    def valid(self, chunk: Chunk) -> str:
-        return self.let(f"{self._lanes(chunk)} < {chunk.limit}")
-
-    def regrouped(self, chunk: Chunk, size: int, new_size: int) -> Chunk:
-        """The same groups, in an image where each has ``new_size`` channels instead of ``size``."""
-
-        def scaled(term: Any) -> Any:
-            return term * new_size // size if isinstance(term, int) else self.let(f"{term} * {new_size} // {size}")
-
-        return chunk if size == new_size else Chunk(*map(scaled, vars(chunk).values()))
-
-    def chunks(self, channels: int, seams: set[int], widest: int) -> Iterator[Chunk]:
-        """Iterate over this while writing a loop over an image's channels."""
-        cuts = sorted({0, channels, *seams})
-        for low, high in itertools.pairwise(cuts):
-            width = 1 if high - low == 1 else min(max(power_of_two(high - low), 16), widest)
-            if high - low > width and (high - low) % 4:  # without vector loads, each element takes an address
-                width = min(width, self.narrowest)
-            for base in self.source.loop(high - low, width):
-                yield Chunk(base, high - low, width, low, high - low)
-
-    def address(self, tensor: str, at: Pixels, channels: str) -> str:
-        layout = self.layouts[tensor]
-        strides: list[Term]
-        if layout.pitch is None:
-            strides = [self.let(f"{tensor}_{axis}.to(tl.int64)") for axis in ("sample", "channel", "row")]
-            strides.append(1 if layout.planar else self.let(f"{tensor}_column.to(tl.int64)"))
+    def _address(self, home: Home, at: Pixels, chunk: Chunk) -> Term:
+        let, plus, times = self.let, self.plus, self.times
+        tensor, pitch, step = self.source.parameter(home.tensor), home.layout.pitch, home.part.step
+        columns, start = times(self.columns(chunk.width), step), times(chunk.start, step)
+        if isinstance(home.tensor, Given) and pitch is None:
+            given = (
+                let("{}.to(tl.int64)", self.source.parameter(Stride(home.tensor, axis)))
+                for axis in range(4 - home.layout.planar)
+            )
+            sample, channel, row, column, *_ = *given, 1
+            pixels = plus(
+                tensor, times(self.sample, sample), times(self.place(at, 0), row), times(self.place(at, 1), column)
+            )
+            return plus(pixels, times(plus(columns, start, home.part.start), channel))
+        assert pitch is not None
+        if not self.shape.rows:
+            first, lane, count = self._flat(at)
+            corner = plus(times(self.sample, count), first)
         else:
-            row = self.let(f"{size_at('width', at.level)}.to(tl.int64) * {layout.pitch}")
-            strides = [times(row, size_at("height", at.level)), 1, row, layout.pitch]
-        sample, channel, row_stride, column = strides
-        y, x = (self.let(f"{place}.to(tl.int64)") for place in (at.y, at.x))
-        pixel = self.let(f"{tensor} + {plus(times(self.sample, sample), times(y, row_stride), times(x, column))}")
-        centre = self.let(f"{pixel} + {times(channels, channel)}")
-        return str(plus(centre, plus(times(at.dy, row_stride), times(at.dx, column))))
+            height, width = self.size(0, at.level), self.size(1, at.level)
+            corner = plus(times(plus(times(self.sample, height), self._origin(at, 0)), width), self._origin(at, 1))
+            lane = plus(times(plus(self._lane(at, 0), at.dy), width), self._lane(at, 1))
+        row = plus(plus(tensor, times(corner, pitch)), plus(times(lane, pitch), columns))
+        return plus(row, start, times(at.dx, pitch), home.part.start)
 
-    def mask(self, at: Pixels, chunk: Chunk) -> str:
-        return self.let(f"{self.inside(at)} & {self.valid(chunk)}")
+    def _mask(self, home: Home, at: Pixels, chunk: Chunk) -> str:
+        valid = self.valid(chunk, len(home.part))
+        return self.inside(at) if valid is None else self.let("{} & {}", self.inside(at), valid)
 
-    def load(self, tensor: str, at: Pixels, channels: str, mask: str) -> str:
-        tile = self.let(f"tl.load({self.address(tensor, at, channels)}, {mask}, 0.0).to(tl.float32)")
-        self.loaded.add(tile)
-        return tile
+    def load(self, home: Home, at: Pixels, chunk: Chunk) -> str:
+        """In the tensor's own type, and zero outside the image and beyond its channels."""
+        return self.let("tl.load({}, {}, 0.0)", self._address(home, at, chunk), self._mask(home, at, chunk))
 
-    def store(self, tensor: str, at: Pixels, chunk: Chunk, value: str) -> None:
-        self.source.add(f"tl.store({self.address(tensor, at, self.channels(chunk))}, {value}, {self.mask(at, chunk)})")
-
-    def weight(self, operand: Any, mask: str, *index: Term) -> str:
-        """A weight's elements at (output, input, row, column). Its strides are compiled in."""
-        tensor = f"operand{operand.index}"
-        index = (self.sample, *index) if operand.per_sample else index
-        terms = [times(place, stride) for place, stride in zip(index, self.layouts[tensor], strict=False)]
-        address = plus(tensor, *terms)
-        if self.layouts[tensor][operand.per_sample] == 0:  # the address has to be a tile even so
-            address = plus(address, f"{mask}.to(tl.int32) * 0")
-        return self.let(f"tl.load({address}, {mask}, 0.0).to(tl.float32)")
+    def store(self, home: Home, at: Pixels, chunk: Chunk, tile: str) -> None:
+        self.source.add(f"tl.store({self._address(home, at, chunk)}, {tile}, {self._mask(home, at, chunk)})")

@@ -3,7 +3,6 @@
 import dataclasses
 
 import pytest
-import scipy.special
 import torch
 
 import cassi_fast as cf
@@ -28,7 +27,6 @@ def quicker_interpreter(monkeypatch):
 
     monkeypatch.setattr(interpreter.InterpretedFunction, "__call__", call_directly)
     monkeypatch.setattr(builder, "options", dataclasses.replace(builder.options, sanitize_overflow=False))
-    monkeypatch.setattr(interpreter, "np_erf_fp32", scipy.special.erf)
 
 
 @pytest.fixture

@@ -27,7 +27,7 @@ def test_matches_the_definition(name, device):
 
 @pytest.mark.parametrize("name", ["attention_inputs", "cross_prior_merge", "feed_forward", "mix_to_level_1"])
 def test_channels_in_several_chunks(name, device, tiling):
-    tiling(lambda *size: {"narrowest": 16, "widest": 16, "gradient_side": 16})
+    tiling(lambda *size: {"window_channels": 16, "product_channels": 16})
     check_against_definition(rearranged(examples(1, 4, 4, 10, 0)[name]().to(device), channels_last))
 
 
@@ -36,9 +36,9 @@ def test_the_widest_level(name, device):
     check_against_definition(rearranged(examples(1, 4, 4, 28, 2)[name]().to(device), channels_last))
 
 
-def test_sums_in_several_rounds_ignore_the_programs_order(device, tiling, reverse_programs):
-    tiling(lambda *size: {"pixels": 16, "gradient_tiles": 1})
-    # 17 tiles for each sample: the last group of the first round has one member, or two across the batch.
+def test_sums_ignore_the_programs_order(device, tiling, reverse_programs):
+    tiling(lambda *size: {"most_pixels": 16, "product_pixels": 16, "sum_tiles": 1})
+    # 17 tiles for each sample: the batch has more rows of partial sums than are added at once.
     example = examples(2, 4, 68, 4)["cross_spectral_flow"]().to(device)
     first = results_and_gradients(example)
     assert all(error < 2e-5 for error in map(relative_error, first, results_and_gradients(example.to(torch.float64))))

@@ -1,0 +1,214 @@
+"""Writes the code that computes a tile of any value, by asking its inputs for the tiles that it needs."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from .arguments import Given, Packed, Places, Stride
+from .context import Context
+from .source import Term
+from .tiles import ONLY_CHANNEL, Chunk, Home, Pixels, Tiles
+from .values import MULTIPLY, Op, Pack, Value, upstream
+
+UNROLLED_TAPS = 16  # a larger window is a loop over its rows
+
+
+class Expressions:
+    """The tiles of one task, in float32. Beyond a value's channels and outside the image they may hold anything.
+
+    Args:
+        turn: the task's launch.
+        width: gives the chunks' width for a loop over a value's channels.
+    """
+
+    def __init__(self, tiles: Tiles, context: Context, turn: int, width: Callable[[Value], int]) -> None:
+        self.tiles, self.context, self.turn, self.width = tiles, context, turn, width
+        self.source, self.let, self.plus, self.times = tiles.source, tiles.let, tiles.plus, tiles.times
+
+    def home(self, value: Value) -> Home | None:
+        return self.context.home(value, self.turn)
+
+    def of(self, value: Value, at: Pixels, chunk: Chunk) -> str:
+        """The name of a tile that broadcasts to (lanes, chunk.width)."""
+        chunk = ONLY_CHANNEL if value.channels == 1 else chunk
+        if home := self.home(value):
+            return self._widened(self.tiles.load(home, at, chunk), home.layout.dtype.itemsize)
+        if value.op is Op.WEIGHT:
+            return self._vector(value.packs[0], 0, chunk)
+        write = getattr(self, f"_{value.op.name.lower()}")
+        return self.source.once((value, at, chunk), (*at.terms, chunk.start), lambda: write(value, at, chunk))
+
+    def _widened(self, tile: str, itemsize: int) -> str:
+        return tile if itemsize == 4 else self.let("{}.to(tl.float32)", tile)
+
+    def full(self, tile: str, at: Pixels, chunk: Chunk) -> str:
+        return self.let("tl.broadcast_to({}, ({}, {}))", tile, self.tiles.lanes(at), chunk.width)
+
+    def zero_outside(self, value: Value, at: Pixels, chunk: Chunk) -> str:
+        tile = self.of(value, at, chunk)
+        return (
+            tile
+            if self._vanishes(value, outside=True)
+            else self.let("tl.where({}, {}, 0.0)", self.tiles.inside(at), tile)
+        )
+
+    def zero_beyond(self, value: Value, at: Pixels, chunk: Chunk) -> str:
+        tile = self.of(value, at, chunk)
+        if self._vanishes(value, outside=False) or (valid := self.tiles.valid(chunk, value.channels)) is None:
+            return tile
+        return self.let("tl.where({}, {}, 0.0)", valid, tile)
+
+    def _vanishes(self, value: Value, *, outside: bool) -> bool:
+        """Whether it is zero by itself ``outside`` the image, or else beyond its channels."""
+        if value.channels == 1 and not outside:
+            return False
+        if self.home(value):
+            return True
+        zeros = [self._vanishes(source, outside=outside) for source in value.inputs]
+        if value.packs:  # their padding is zero, and so is the result's unless it met a NaN
+            return not outside and (all(zeros) or value.op is Op.PRODUCT or not self._is_covered(value))
+        if value.formula == MULTIPLY and any(zeros):
+            other = value.inputs[zeros.index(True) - 1]
+            return all(zeros) or (other.op is Op.WEIGHT if outside else other.channels == 1)
+        is_sampled = value.op is Op.WINDOW or (value.op is Op.WEAVE and not outside)
+        return all(zeros) and (value.keeps_zero or is_sampled)
+
+    def chunks(self, value: Value, stages: int = 1) -> Iterator[Chunk]:
+        """Iterate over this while writing a loop over a value's channels."""
+        width = self.width(value)
+        for step in self.source.loop(math.ceil(value.channels / width), stages=stages):
+            yield Chunk(self.times(step, width), width)
+
+    def _packed(self, pack: Pack, lanes: Term, start: Term) -> str:
+        """A weight that differs from sample to sample is made just before it is used, so it is gathered in place."""
+        parameter = self.source.parameter
+        if not pack.operand.per_sample:
+            return self.let("tl.load({})", self.plus(self.plus(parameter(Packed(pack)), lanes), start))
+        places = self.let("tl.load({})", self.plus(self.plus(parameter(Places(pack)), lanes), start))
+        weight = Given(pack.operand.index)
+        first = self.plus(parameter(weight), self.times(self.tiles.sample, parameter(Stride(weight, 0))))
+        tile = self.let("tl.load({0} + {1}, {1} >= 0, 0.0).to(tl.float32)", first, places)
+        return self._narrowed(tile, self.context.precision) if pack.is_matrix else tile
+
+    def _vector(self, pack: Pack, tap: Term, chunk: Chunk) -> str:
+        start = self.plus(chunk.start, self.times(tap, pack.index.shape[1]))
+        return self._packed(pack, self.tiles.columns(chunk.width), start)
+
+    def _matrix(self, pack: Pack, tap: Term, given: Chunk, wanted: Chunk) -> str:
+        _, outputs, inputs = pack.index.shape
+        lanes = self.let("tl.arange(0, {})[:, None] + {} * {}", given.width, self.tiles.columns(wanted.width), inputs)
+        start = self.plus(self.times(wanted.start, inputs), self.times(tap, outputs * inputs), given.start)
+        return self._packed(pack, lanes, start)
+
+    def _narrowed(self, tile: str, precision: str) -> str:
+        template = {"tf32": "for_tf32({})", "ieee": "", "tf32x3": ""}.get(precision, f"{{}}.to(tl.{precision})")
+        return self.let(template, tile) if template else tile
+
+    def operand(self, value: Value, at: Pixels, chunk: Chunk, precision: str, *, summed: bool = False) -> str:
+        """A tile for the tensor cores, which sum over its channels or, if ``summed``, its pixels."""
+        if (home := self.home(value)) and self.context.is_narrowed(value, home):
+            return self.tiles.load(home, at, chunk)
+        tile = (self.zero_outside if summed else self.zero_beyond)(value, at, chunk)
+        return self._narrowed(self.full(tile, at, chunk), precision)
+
+    def multiply_into(self, total: str, a: str, b: str, precision: str) -> None:
+        option = "" if "float" in precision else f", input_precision={precision!r}"
+        self.source.add(f"{total} = tl.dot({a}, {b}, {total}{option})")
+
+    def stages(self, *sources: Value) -> int:
+        """A pipeline would keep every tap of a window in shared memory."""
+        behind = upstream(sources, lambda value: self.home(value) is not None)
+        is_light = not any(step.moves or step.op is Op.PRODUCT for step in behind if not self.home(step))
+        return self.context.tiling.stages if is_light else 1
+
+    # One method for each kind of value
+
+    def _map(self, value: Value, at: Pixels, chunk: Chunk) -> str:
+        return self.let(value.formula, *(self.of(source, at, chunk) for source in value.inputs))
+
+    def _share(self, value: Value, at: Pixels, chunk: Chunk) -> str:
+        return self.let("1 / ({}.to(tl.float32) * {})", self.tiles.size(0, at.level), self.tiles.size(1, at.level))
+
+    def _border(self, value: Value, at: Pixels, chunk: Chunk) -> str:
+        template = f"tl.where(({{0}} == 0) | ({{0}} == {{1}} - 1), {float(value.factor)}, 1.0)"
+        rows, columns = (self.let(template, self.tiles.place(at, n), self.tiles.size(n, at.level)) for n in range(2))
+        return self.let("{} * {}", rows, columns)
+
+    def _across(self, value: Value, at: Pixels, _: Chunk) -> str:
+        (source,), is_sum = value.inputs, value.formula == "sum"
+        neutral, update = ("0.0", "{0} += {1}") if is_sum else ("float('-inf')", "{0} = tl.maximum({0}, {1})")
+        width = self.width(source)
+        total = (
+            self.source.variable(f"tl.full(({self.tiles.lanes(at)}, {width}), {neutral}, tl.float32)")
+            if width < source.channels
+            else None
+        )
+        for chunk in self.chunks(source):
+            tile = (self.zero_beyond if is_sum else self.of)(source, at, chunk)
+            if not is_sum and (valid := self.tiles.valid(chunk, source.channels)):
+                tile = self.let(f"tl.where({{}}, {{}}, {neutral})", valid, tile)
+            if total:
+                self.source.add(update.format(total, tile))
+        return self.let(f"tl.{value.formula}({{}}, 1, keep_dims=True)", total or self.full(tile, at, chunk))
+
+    def _weave(self, value: Value, at: Pixels, chunk: Chunk) -> str:
+        blocks = replace(at, level=at.level + 1, blocks=True)
+        return self.tiles.joined([self.of(phase, blocks, chunk) for phase in value.inputs], chunk.width)
+
+    def _window(self, value: Value, at: Pixels, chunk: Chunk) -> str:
+        """Neighbouring pixels share most of their taps, so a thread computes 2 × 2 of them from one set of loads."""
+        tiles, taps = self.tiles, value.taps
+        level = value.level - value.stride.bit_length() + 1
+        if not value.packs:
+            return self.of(value.inputs[0], tiles.moved(at, level, taps.top, taps.left), chunk)
+        in_blocks = tiles.is_whole(at) and value.stride == 1
+        places = tiles.phases(at) if in_blocks else [at]
+        is_loop = taps.size > UNROLLED_TAPS
+        zeros = f"tl.zeros(({tiles.lanes(places[0])}, {chunk.width}), tl.float32)"
+        totals: list[str | None] = [self.source.variable(zeros) if is_loop else None for _ in places]
+        for row in self.source.loop(taps.rows) if is_loop else range(taps.rows):
+            for (source, pack), column in itertools.product(
+                zip(value.inputs, value.packs, strict=True), range(taps.columns)
+            ):
+                weight = self._vector(pack, self.plus(self.times(row, taps.columns), column), chunk)
+                for number, (place, total) in enumerate(zip(places, totals, strict=True)):
+                    tap = tiles.moved(place, level, self.plus(row, taps.top), column + taps.left)
+                    term = (
+                        f"{(self.of if self._is_covered(value) else self.zero_outside)(source, tap, chunk)} * {weight}"
+                    )
+                    if total is None:
+                        totals[number] = self.source.variable(term)
+                    else:
+                        self.source.add(f"{total} += {term}")
+        return tiles.joined(list(map(str, totals)), chunk.width) if in_blocks else str(totals[0])
+
+    @staticmethod
+    def _is_covered(value: Value) -> bool:
+        """Whether all taps lie under the result's own pixel, and so inside the image if that does."""
+        taps = value.taps
+        return min(taps.top, taps.left) >= 0 and max(taps.top + taps.rows, taps.left + taps.columns) <= value.stride
+
+    def _product(self, value: Value, at: Pixels, chunk: Chunk) -> str:
+        tiles, taps, precision = self.tiles, value.taps, self.context.precision
+        level = value.level - value.stride.bit_length() + 1
+        total = self.source.variable(f"tl.zeros(({tiles.lanes(at)}, {chunk.width}), tl.float32)")
+        for source, pack in zip(value.inputs, value.packs, strict=True):
+            width = self.width(source)
+            chunks = math.ceil(source.channels / width)
+            for step in self.source.loop(taps.size * chunks, stages=self.stages(source)):
+                start, column, row = self.digits(step, chunks, taps.columns, taps.rows)
+                given = Chunk(self.times(start, width), width)
+                tap = tiles.moved(at, level, self.plus(row, taps.top), self.plus(column, taps.left))
+                matrix = self._matrix(pack, self.plus(self.times(row, taps.columns), column), given, chunk)
+                self.multiply_into(total, self.operand(source, tap, given, precision), matrix, precision)
+        return total
+
+    def digits(self, number: Term, *counts: int) -> list[Term]:
+        """``number`` in a mixed base, the fastest digit first."""
+        found: list[Term] = []
+        for position, count in enumerate(counts):
+            below, above = math.prod(counts[:position]), math.prod(counts[position + 1 :])
+            digit = 0 if count == 1 else number if below == 1 else self.let("{} // {}", number, below)
+            found.append(digit if count == 1 or above == 1 else self.let("{} % {}", digit, count))
+        return found

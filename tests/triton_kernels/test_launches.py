@@ -1,0 +1,37 @@
+"""What the model asks of a GPU, listed without one."""
+
+import pytest
+import torch
+
+from benchmarks.gpu_estimate import launches_of
+from benchmarks.launches import recorded
+from tests.operations import examples
+
+WAITS_FOR_THE_HOST = ("aten::_local_scalar_dense", "aten::nonzero", "aten::lift_fresh", "aten::is_nonzero")
+
+
+@pytest.fixture(autouse=True)
+def triton_backend():
+    """Backends are chosen as on a GPU."""
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_nothing_keeps_the_model_out_of_a_cuda_graph(training):
+    launches = launches_of(1, torch.float32, training=training, size=16, stages=2)
+    assert any(launch.kernel for launch in launches)
+    assert not [launch.name for launch in launches if launch.name in WAITS_FOR_THE_HOST]
+
+
+def test_the_list_sees_the_host():
+    with recorded() as launches:
+        torch.tensor([1.0]).item()
+    assert [launch.name in WAITS_FOR_THE_HOST for launch in launches] == [True, True]
+
+
+def test_a_feed_forward_hands_over_only_its_hidden_channels():
+    example = examples(1, 32, 32, 28)["feed_forward"]()
+    with recorded() as launches, torch.no_grad():
+        example()
+    images = [t for launch in launches for t in launch.arguments if torch.is_tensor(t) and t.numel() >= 32 * 32 * 28]
+    # The input is read twice, each half of the hidden channels is written and read, and the result is written.
+    assert sorted(image.numel() // (32 * 32) for image in images) == [28] * 3 + [80] * 4
