@@ -6,6 +6,9 @@ from .models.checkpoints import save as save
 from .models.ldm_dun import LDMDUN as LDMDUN
 from .models.tep_net import TEPNet as TEPNet
 from .ops.backends import backend as backend
+from .ops.gpu import KernelWarning as KernelWarning
+from .ops.gpu.guard import compiling_in_background as compiling_in_background
+from .ops.gpu.workers import wait_for_kernels as wait_for_kernels
 from .ops.memory import empty_cache as empty_cache
 from .ops.memory import recycle_memory as recycle_memory
 from .physics.camera import CASSI as CASSI

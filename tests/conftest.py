@@ -29,6 +29,12 @@ def pytest_runtest_call():
         raise
 
 
+@pytest.fixture(autouse=True, scope="session")
+def untuned(tmp_path_factory):
+    """Tuning may have chosen plain PyTorch over kernels that are to be tested."""
+    os.environ["CASSI_FAST_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)

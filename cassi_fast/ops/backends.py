@@ -12,6 +12,7 @@ from typing import Literal, get_args
 import torch
 
 Backend = Literal["torch", "native", "triton"]
+Choice = Backend | Literal["guarded"]
 KERNEL_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 LIBRARY = torch.library.Library("cassi_fast", "FRAGMENT")
 
@@ -30,7 +31,7 @@ def backend(name: Backend | None) -> Iterator[None]:
     """Run this thread's operations on one backend; ``None`` picks the fastest.
 
     ``"torch"`` is the plain definitions, ``"native"`` the C++ and CUDA kernels and ``"triton"`` the Triton kernels.
-    A backward pass uses the backend of its forward pass.
+    Kernels that are asked for in this way run unchecked. A backward pass uses the backend of its forward pass.
     """
     if name is not None and name not in get_args(Backend):
         raise ValueError(f"expected one of the backends {get_args(Backend)}, got {name!r}")
@@ -41,16 +42,25 @@ def backend(name: Backend | None) -> Iterator[None]:
         _selection.backend = previous
 
 
-def choose(tensor: torch.Tensor, *, on_gpu: Backend = "triton") -> Backend:
-    """The backend for an operation on ``tensor``; ``on_gpu`` is the fastest that the operation has for a GPU."""
+def choose(tensor: torch.Tensor, *, on_gpu: Backend = "triton") -> Choice:
+    """The backend for an operation on ``tensor``; ``on_gpu`` is the fastest that the operation has for a GPU.
+
+    Unless a backend is forced, a GPU gets "guarded": the kernels of ``on_gpu``, once `gpu.guard` has found them right.
+    """
     forced = _selection.backend
     if forced == "torch" or tensor.dtype not in KERNEL_DTYPES or not (tensor.is_cpu or tensor.is_cuda):
         return "torch"
     if forced == "triton":
-        if tensor.is_cpu and os.environ.get("TRITON_INTERPRET") != "1":
+        if not is_on_gpu(tensor) and os.environ.get("TRITON_INTERPRET") != "1":
             raise ValueError("the triton backend expects CUDA tensors (or TRITON_INTERPRET=1), got a CPU tensor")
         return "triton"
-    return "native" if tensor.is_cpu else on_gpu
+    if not is_on_gpu(tensor):
+        return "native"
+    return on_gpu if forced or on_gpu == "torch" else "guarded"
+
+
+def is_on_gpu(tensor: torch.Tensor) -> bool:
+    return tensor.is_cuda
 
 
 def existing_device(name: torch.device | str) -> torch.device:

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from .backends import choose
+from . import backends
+from .gpu import guard
 
 Result = TypeVar("Result")
 
@@ -37,7 +38,9 @@ class CudaGraph:
 
     @staticmethod
     def applies_to(tensor: Tensor) -> bool:
-        return tensor.is_cuda and not torch.compiler.is_compiling() and not torch.cuda.is_current_stream_capturing()
+        if not backends.is_on_gpu(tensor) or torch.compiler.is_compiling():
+            return False
+        return not torch.cuda.is_current_stream_capturing()
 
     def warm_up(self, call: Callable[[], Result]) -> Result:
         callers = torch.cuda.current_stream(self._stream.device)
@@ -109,8 +112,9 @@ class Replay(Generic[Result]):
             self._forget_if_changed(reads, updates)
             recording = self._recording_for(tensors)
             if recording.eager_calls < EAGER_CALLS:
+                stand_ins = guard.state.stand_ins
                 result = recording.graph.warm_up(lambda: self._function(*tensors))
-                recording.eager_calls += 1
+                recording.eager_calls += guard.state.stand_ins == stand_ins  # a graph waits for all of its kernels
                 return result
             if recording.inputs:
                 for kept, tensor in zip(recording.inputs, tensors, strict=True):
@@ -134,7 +138,8 @@ class Replay(Generic[Result]):
         device = tensors[0].device
         key = (
             *((tensor.shape, tensor.dtype, tensor.device) for tensor in tensors),
-            choose(tensors[0]),
+            backends.choose(tensors[0]),
+            guard.state.revision,
             torch.is_grad_enabled(),
             torch.is_inference_mode_enabled(),
             torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type),

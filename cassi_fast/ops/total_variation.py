@@ -1,12 +1,15 @@
 """Total-variation denoising of each plane of a cube, with all of its steps in one pass over memory."""
 
 from collections.abc import Sequence
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from . import backends
+from .gpu import guard
+from .gpu.operation import Operation, described, similar_size
 
 MAX_STEPS = 12  # the GPU kernel's tiles of 32 columns lose two to each step
 
@@ -24,9 +27,27 @@ def definition(planes: Tensor, weights: Tensor, step_sizes: Sequence[float]) -> 
     return result
 
 
+class _Call(Operation):
+    """The guard's view of `_launch`."""
+
+    def run(self, arguments: Sequence[Any], tiling: str) -> Sequence[Tensor]:
+        backends.kernels("total_variation").total_variation(*arguments)
+        return arguments[3:]
+
+    def plain(self, arguments: Sequence[Any]) -> Sequence[Tensor]:
+        return [arguments[3].copy_(definition(*arguments[:3]))]
+
+    def reduced(self) -> Self:
+        shape = tuple(map(similar_size, self.arguments[0].shape, (16, 48, 48)))
+        return self.with_forms({index: form.resized(shape[: len(form.shape)]) for index, form in self.forms.items()})
+
+
 def _launch(planes: Tensor, weights: Tensor, step_sizes: list[float], out: Tensor, backend: str) -> None:
     if backend == "native":
         backends.cpu_kernels().total_variation(planes, weights, step_sizes, out, torch.get_num_threads())
+    elif backend == "guarded":
+        arguments = planes, weights, tuple(step_sizes), out
+        guard.run(_Call("total variation", described(arguments)), arguments, planes.device)
     else:
         backends.kernels("total_variation").total_variation(planes, weights, step_sizes, out)
 

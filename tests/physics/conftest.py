@@ -1,12 +1,21 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 import cassi_fast as cf
 from cassi_fast.ops import backends
-from cassi_fast.ops.physics import launch
+from cassi_fast.ops.physics import guarded, launch, plain_jobs
 
 ON_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("cuda", "triton on cuda")]
-ENGINES = ["torch", *backends.instruction_sets(), "cuda on the host", *ON_GPU]  # and "triton" in test_triton.py
+# test_triton.py adds "triton".
+ENGINES = [
+    "torch",
+    *backends.instruction_sets(),
+    "cuda on the host",
+    "plain jobs",
+    *ON_GPU,
+]
 
 
 @pytest.fixture(params=ENGINES)
@@ -18,6 +27,9 @@ def device(request, monkeypatch):
         # Given CPU tensors, the CUDA module runs its threads one after another on the host.
         monkeypatch.setattr(backends, "cpu_kernels", lambda: module)
         assert engine != "cuda" or launch.cuda_module_problem() is None
+    elif engine == "plain jobs":  # what serves on a GPU whose kernels are set aside
+        jobs = {job: lambda *call, job=job: getattr(plain_jobs, job)(*call[:-1]) for job in guarded.PARAMETERS}
+        monkeypatch.setattr(backends, "cpu_kernels", lambda: SimpleNamespace(**jobs))
     elif engine.startswith("triton"):
         pytest.importorskip("triton")
         if engine == "triton" and torch.cuda.is_available():

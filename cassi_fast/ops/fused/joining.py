@@ -39,7 +39,8 @@ def joining(like: Tensor) -> AbstractContextManager[None]:
 
     Until then their results can only be passed on to other fused operations, as images.
     """
-    joins = backends.choose(like) == "triton" and not backends.is_transformed() and not torch.compiler.is_compiling()
+    on_gpu = backends.choose(like) in ("triton", "guarded")
+    joins = on_gpu and not backends.is_transformed() and not torch.compiler.is_compiling()
     return deferring(_defer) if joins else nullcontext()
 
 
@@ -78,7 +79,7 @@ def _run_joined(wanted: list[_Pending]) -> Any:
         return len(tensors) - 1
 
     returned = tuple(map(source, wanted))
-    return apply(_define(tuple(calls.values()), returned), tensors, [], "triton")
+    return apply(_define(tuple(calls.values()), returned), tensors, [], backends.choose(tensors[0]))
 
 
 @functools.cache

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from .. import backends
+from ..gpu import programs
 from ..memory import new_result
 from . import native
 from .gradients import backward_of
@@ -143,7 +144,7 @@ def _launch(
         native.run(program, tensors, results)
     else:
         results = _empty_results(program, shapes, tensors, backend)
-        backends.kernels("fused").run(program, tensors, results, dtype)
+        (programs if backend == "guarded" else backends.kernels("fused")).run(program, tensors, results, dtype)
     return results
 
 
@@ -196,7 +197,7 @@ def _plain_gradients(
 def apply(name: str, tensors: Tensors, options: list[int], backend: str) -> Sequence[Tensor]:
     first = cast(Tensor, tensors[0])
     # The native kernels compute in float32, so a narrower result would only cost conversions.
-    narrowed = backend == "triton" and torch.is_autocast_enabled(first.device.type)
+    narrowed = backend != "native" and torch.is_autocast_enabled(first.device.type)
     dtype = torch.get_autocast_dtype(first.device.type) if narrowed else first.dtype
     if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors):
         return _Differentiable.apply((name, options, dtype, backend), *tensors)

@@ -2,12 +2,16 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map
 
 from .. import backends
+from ..gpu import guard
+from ..gpu.operation import PLAIN, Operation, described, weight_scale
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -36,6 +40,49 @@ def _plain_gradients(function: Callable[..., Any], tensors: Sequence[Tensor], gr
     return pull_back(gradients[0].float() if len(gradients) == 1 else tuple(g.float() for g in gradients))
 
 
+@dataclass(frozen=True)
+class _Call(Operation):
+    """The guard's view of a call. Its results are followed by the gradients of the arguments ``wanted``."""
+
+    function: Any = field(repr=False)  # as decorated, which is how another process finds it
+    module: str
+    wanted: tuple[int, ...]
+
+    def run(self, arguments: Sequence[Any], tiling: str) -> Sequence[Tensor]:
+        kernels = functools.partial(_Differentiable.apply, self.function.__wrapped__, backends.kernels(self.module))
+        return self._with_gradients(kernels, arguments)
+
+    def plain(self, arguments: Sequence[Any]) -> Sequence[Tensor]:
+        return self._with_gradients(functools.partial(_plain, self.function.__wrapped__), arguments)
+
+    def _with_gradients(self, function: Callable[..., Any], arguments: Sequence[Tensor]) -> list[Tensor]:
+        tensors = [tensor.detach().requires_grad_(index in self.wanted) for index, tensor in enumerate(arguments)]
+        with torch.enable_grad():
+            results = tree_leaves(function(*tensors))
+        if not self.wanted:
+            return results
+        varying = [result for result in results if result.requires_grad]
+        probes = [torch.arange(r.numel(), device=r.device).float().sin().view(r.shape).to(r.dtype) for r in varying]
+        return [*results, *torch.autograd.grad(varying, [tensors[index] for index in self.wanted], probes)]
+
+    @property
+    def precision(self) -> str:
+        return "tf32" if self.wanted else "ieee"  # the weights' gradients are PyTorch's products
+
+    def scale(self, index: int) -> float | None:
+        shape = self.arguments[index].shape
+        return weight_scale(shape if len(shape) == 4 else shape[-2:])
+
+
+def _plain(function: Callable[..., Any], *tensors: Tensor) -> Any:
+    """In the place of the kernels, which compute in float32 whatever autocast says."""
+    dtypes = [tensor.dtype for tensor in tensors]
+    wide = functools.reduce(torch.promote_types, dtypes, torch.float32)
+    with backends.backend("torch"), torch.autocast(tensors[0].device.type, enabled=False):
+        results = function(*(tensor.to(wide) for tensor in tensors))
+    return tree_map(lambda result: result.to(functools.reduce(torch.promote_types, dtypes)), results)
+
+
 def triton_kernels(module: str) -> Callable[[F], F]:
     """On the Triton backend, call the function's namesake in that module of kernels.
 
@@ -47,11 +94,17 @@ def triton_kernels(module: str) -> Callable[[F], F]:
         @functools.wraps(function)
         def call(*tensors: Tensor) -> Any:
             first = tensors[0]
-            plain = backends.choose(first) != "triton" or backends.is_transformed() or torch.compiler.is_compiling()
+            backend = backends.choose(first)
+            plain = backend in ("torch", "native") or backends.is_transformed() or torch.compiler.is_compiling()
             if plain or first.numel() == 0:
                 return function(*tensors)
             if devices := {tensor.device for tensor in tensors} - {first.device}:
                 raise ValueError(f"{function.__name__} expected tensors on {first.device}, got one on {devices.pop()}")
+            if backend == "guarded":
+                wanted = tuple(index for index, tensor in enumerate(tensors) if tensor.requires_grad)
+                operation = _Call(function.__name__, described(tensors), call, module, wanted * torch.is_grad_enabled())
+                if guard.choose(operation, first.device) == PLAIN:
+                    return _plain(function, *tensors)
             return _Differentiable.apply(function, backends.kernels(module), *tensors)
 
         return cast(F, call)

@@ -13,7 +13,7 @@ from cassi_fast.ops.physics import autograd, definitions
 from cassi_fast.ops.physics.definitions import extent, grown
 
 
-def _choose(tensor: Tensor) -> backends.Backend:
+def _choose(tensor: Tensor) -> backends.Choice:
     # The kernels have no forward derivatives or batching rules, and would drop a tangent without a word.
     if backends.is_transformed():
         return "torch"

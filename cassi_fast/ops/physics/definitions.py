@@ -61,19 +61,19 @@ def measure(cube: Tensor, mask: Tensor, offsets: Sequence[float], vertical: bool
     if vertical:
         return measure(cube.mT, mask.mT, offsets, False, power).mT.contiguous()
     width = min(cube.shape[-1], mask.shape[-1])
-    light = _unsheared(cube, offsets, width).to(working_dtype(cube)) * _unsheared(mask, offsets, width)
+    light = unsheared(cube, offsets, width).to(working_dtype(cube)) * unsheared(mask, offsets, width)
     planes = [_place(light * weights**power, starts, extent(offsets)) for starts, weights in _taps(offsets, light)]
     return sum(planes[1:], planes[0]).sum(1).to(cube.dtype)
 
 
-def adjoint(image: Tensor, mask: Tensor, offsets: Sequence[float], vertical: bool) -> Tensor:
-    """Φᵀy."""
+def adjoint(image: Tensor, mask: Tensor, offsets: Sequence[float], vertical: bool, power: int = 1) -> Tensor:
+    """Φᵀy, with ``power`` as in `measure`."""
     if vertical:
-        return adjoint(image.mT, mask.mT, offsets, False).mT.contiguous()
+        return adjoint(image.mT, mask.mT, offsets, False, power).mT.contiguous()
     width = image.shape[-1] - extent(offsets)
     y = image.to(working_dtype(image))[:, None]
-    cubes = [_windows(y, starts, width) * weights for starts, weights in _taps(offsets, y)]
-    return (sum(cubes[1:], cubes[0]) * _unsheared(mask, offsets, width)).to(image.dtype)
+    cubes = [_windows(y, starts, width) * weights**power for starts, weights in _taps(offsets, y)]
+    return (sum(cubes[1:], cubes[0]) * unsheared(mask, offsets, width)).to(image.dtype)
 
 
 def project(
@@ -90,14 +90,14 @@ def project(
         turned = None if gram is None else gram.mT
         return project(cube.mT, image.mT, mask.mT, penalty, turned, offsets, False).mT.contiguous()
     v = cube.to(working_dtype(cube))
-    mask = _unsheared(mask, offsets, image.shape[-1] - extent(offsets)).to(v.dtype)
+    mask = unsheared(mask, offsets, image.shape[-1] - extent(offsets)).to(v.dtype)
     residual = image - measure(v, mask, offsets, False)
     if gram is not None:
         dual = divide(residual, gram + penalty)
     elif is_whole(offsets):
         dual = divide(residual, measure(mask, mask, offsets, False) + penalty)
     else:
-        dual = _solve_gram(residual, mask, penalty, offsets)
+        dual = solve_gram(residual, mask, penalty, offsets)
     correction = adjoint(dual, mask, offsets, False)
     if correction.shape[-1] != v.shape[-1]:
         correction = shear(correction, offsets, False)
@@ -115,7 +115,8 @@ def _taps(offsets: Sequence[float], like: Tensor) -> list[tuple[list[int], Tenso
     floors = [math.floor(offset) for offset in offsets]
     if is_whole(offsets):
         return [(floors, 1.0)]
-    fractions = torch.tensor([offset % 1 for offset in offsets], dtype=like.dtype, device=like.device)[:, None, None]
+    # Filled on the device, since a CUDA graph cannot capture a copy from the host.
+    fractions = torch.stack([like.new_full((1, 1), offset % 1) for offset in offsets])
     return [(floors, 1 - fractions), ([math.ceil(offset) for offset in offsets], fractions)]
 
 
@@ -129,11 +130,11 @@ def _windows(cube: Tensor, starts: list[int], width: int) -> Tensor:
     return torch.stack([band[..., start : start + width] for band, start in zip(bands, starts, strict=True)], 1)
 
 
-def _unsheared(cube: Tensor, offsets: Sequence[float], width: int) -> Tensor:
+def unsheared(cube: Tensor, offsets: Sequence[float], width: int) -> Tensor:
     return cube if cube.shape[-1] == width else unshear(cube, offsets, False)
 
 
-def _solve_gram(residual: Tensor, mask: Tensor, penalty: Tensor | float, offsets: Sequence[float]) -> Tensor:
+def solve_gram(residual: Tensor, mask: Tensor, penalty: Tensor | float, offsets: Sequence[float]) -> Tensor:
     """A⁺ residual for the tridiagonal A = ΦΦᵀ + penalty of fractional offsets, which binary masks make singular.
 
     (A + δ)⁻¹ A (A + δ)⁻¹ tends to A⁺ as δ → 0 and has no vanishing pivot. Unlike dropping the rows of vanishing

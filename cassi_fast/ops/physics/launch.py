@@ -3,13 +3,14 @@
 import functools
 import warnings
 from collections.abc import Sequence
-from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from cassi_fast.ops import backends
 from cassi_fast.ops.memory import new_result
+from cassi_fast.ops.physics import guarded
 from cassi_fast.ops.physics.definitions import divide, extent, is_whole
 
 # glibc can keep smaller blocks itself, and recycling those would add a tenth to these short kernels.
@@ -26,24 +27,26 @@ def cuda_module_problem(device: int = 0) -> str | None:
 
 
 @functools.cache
-def _gpu_kernels(device: int, bands: int) -> ModuleType:
+def _gpu_module(device: int, bands: int) -> str:
     problem = cuda_module_problem(device)
     if problem is None and bands > (most := backends.kernels("_cuda").MAX_BANDS):
         problem = f"the CUDA module takes up to {most} bands"
     if problem is None:
-        return backends.kernels("_cuda")
+        return "_cuda"
     warnings.warn(f"cassi_fast runs the camera's operations on its Triton kernels ({problem})", stacklevel=1)
-    return backends.kernels("physics")
+    return "physics"
 
 
-def kernels_for(backend: str, tensor: Tensor, bands: int) -> tuple[ModuleType, int]:
+def kernels_for(backend: str, tensor: Tensor, bands: int) -> tuple[Any, int]:
     """The module to launch from, and the number of threads or the stream that its functions take last."""
     if backend == "triton":
         return backends.kernels("physics"), 0
+    if backend == "guarded":
+        return guarded.module(_gpu_module(tensor.get_device(), bands)), 0
     if tensor.is_cpu:
         return backends.cpu_kernels(), torch.get_num_threads()
     device = tensor.get_device()
-    return _gpu_kernels(device, bands), torch._C._cuda_getCurrentRawStream(device)
+    return backends.kernels(_gpu_module(device, bands)), torch._C._cuda_getCurrentRawStream(device)
 
 
 def new_image(cube: Tensor, mask: Tensor, offsets: Sequence[float], vertical: bool) -> Tensor:
