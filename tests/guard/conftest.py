@@ -76,5 +76,5 @@ def kernels(monkeypatch, compiler):
         planted.fault(program, results, tiling)
 
     monkeypatch.setattr(module, "run", run)
-    monkeypatch.setattr(module, "TILINGS", {"narrow": "narrow", "wide": "wide"}, raising=False)
+    monkeypatch.setattr(module, "TILINGS", {name: name for name in ("default", "narrow", "wide")})
     return planted

@@ -33,7 +33,7 @@ class TensorCores(TorchDispatchMode):
 @pytest.mark.parametrize(("dtype", "bits"), [(torch.float32, 10), (torch.bfloat16, 7)], ids=["tf32", "bfloat16"])
 @pytest.mark.parametrize("name", ["a kink", "feed_forward", "squeeze_gate"])
 def test_rounding_is_no_fault(name, dtype, bits, compiler, monkeypatch):
-    def run(program, tensors, results, dtype):
+    def run(program, tensors, results, dtype, tiling):
         with TensorCores(bits):
             values = evaluate(program, tensors)
         torch._foreach_copy_(list(results), values)

@@ -68,7 +68,7 @@ def test_a_verdict_holds_only_for_what_was_checked(change, kernels, restart, mon
     rectified(*tensors)
     restart()
     changes = {
-        "card": lambda: monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "another"),
+        "card": lambda: setattr(torch.cuda.get_device_name, "side_effect", lambda device: "another"),
         "torch": lambda: monkeypatch.setattr(torch, "__version__", "9.0"),
         "triton": lambda: monkeypatch.setattr("triton.__version__", "9.0"),
         "source": lambda: monkeypatch.setattr(records, "_sources", lambda: b"edited"),

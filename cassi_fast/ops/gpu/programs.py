@@ -30,9 +30,7 @@ class ProgramCall(Operation):
 
     def run(self, arguments: Sequence[Any], tiling: str) -> Sequence[Tensor]:
         kernels, (tensors, results) = backends.kernels("fused"), self._split(arguments)
-        kernels.run(
-            self.program, tensors, results, self.dtype, *([] if tiling == DEFAULT else [kernels.TILINGS[tiling]])
-        )
+        kernels.run(self.program, tensors, results, self.dtype, None if tiling == DEFAULT else kernels.TILINGS[tiling])
         return results
 
     def plain(self, arguments: Sequence[Any]) -> Sequence[Tensor]:
@@ -44,7 +42,7 @@ class ProgramCall(Operation):
 
     @property
     def tilings(self) -> list[str]:
-        return [DEFAULT, *(name for name in getattr(backends.kernels("fused"), "TILINGS", ()) if name != DEFAULT)]
+        return list(backends.kernels("fused").TILINGS)
 
     def _levels(self) -> dict[int, int]:
         """Those of the arguments that are images."""

@@ -47,6 +47,7 @@ class _Call(Operation):
     function: Any = field(repr=False)  # as decorated, which is how another process finds it
     module: str
     wanted: tuple[int, ...]
+    allows_tf32: bool  # in PyTorch's own products, which give the weights' gradients
 
     def run(self, arguments: Sequence[Any], tiling: str) -> Sequence[Tensor]:
         kernels = functools.partial(_Differentiable.apply, self.function.__wrapped__, backends.kernels(self.module))
@@ -62,12 +63,13 @@ class _Call(Operation):
         if not self.wanted:
             return results
         varying = [result for result in results if result.requires_grad]
-        probes = [torch.arange(r.numel(), device=r.device).float().sin().view(r.shape).to(r.dtype) for r in varying]
+        generator = torch.Generator(tensors[0].device).manual_seed(1)
+        probes = [torch.randn(r.shape, generator=generator, device=r.device).to(r.dtype) for r in varying]
         return [*results, *torch.autograd.grad(varying, [tensors[index] for index in self.wanted], probes)]
 
     @property
     def precision(self) -> str:
-        return "tf32" if self.wanted else "ieee"  # the weights' gradients are PyTorch's products
+        return "tf32" if self.wanted and self.allows_tf32 else "ieee"
 
     def scale(self, index: int) -> float | None:
         shape = self.arguments[index].shape
@@ -101,8 +103,9 @@ def triton_kernels(module: str) -> Callable[[F], F]:
             if devices := {tensor.device for tensor in tensors} - {first.device}:
                 raise ValueError(f"{function.__name__} expected tensors on {first.device}, got one on {devices.pop()}")
             if backend == "guarded":
-                wanted = tuple(index for index, tensor in enumerate(tensors) if tensor.requires_grad)
-                operation = _Call(function.__name__, described(tensors), call, module, wanted * torch.is_grad_enabled())
+                wanted = tuple(i for i, t in enumerate(tensors) if t.requires_grad and torch.is_grad_enabled())
+                allows_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+                operation = _Call(function.__name__, described(tensors), call, module, wanted, allows_tf32)
                 if guard.choose(operation, first.device) == PLAIN:
                     return _plain(function, *tensors)
             return _Differentiable.apply(function, backends.kernels(module), *tensors)
