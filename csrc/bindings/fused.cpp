@@ -32,6 +32,7 @@ fused::Plan plan(py::iterable steps, int levels) {
     read(step.lag, source, "lag");
     read(step.margin, source, "margin");
     read(step.halo, source, "halo");
+    read(step.ahead, source, "ahead");
     read(step.image, source, "image");
     read(step.groups, source, "groups");
     read(step.factor, source, "factor");

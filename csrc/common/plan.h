@@ -32,6 +32,7 @@ struct Step {
   int lag = 0;     // row y is made at tick (y << level) + lag
   int margin = 0;  // finest rows needed beyond those that a task owns
   int halo = 0;    // and finest columns
+  int ahead = 0;   // finest rows below its own that it may do at once
   Ring out;
   std::vector<Ring> in;
   int image = -1;            // the tensor that a load or store moves

@@ -77,7 +77,7 @@ void convolve_small_groups(const Work& work, const Product& p, int y) {
       sum_columns(0);
       begin_vector();
       for (Index x = kLanes; x < end; x += kLanes) {
-        prefetch_one(lines);
+        lines.request();
         sum_columns(x);
         finish_vector(x - kLanes);
         begin_vector();

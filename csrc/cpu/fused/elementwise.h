@@ -12,7 +12,7 @@ CASSI_INLINE void for_vectors(const Work& work, int channels, Compute compute, F
   const Index width = work.out.width;
   const auto some_channels = [&](int first, auto together) CASSI_LAMBDA {
     constexpr int kCount = together;
-    auto lines = work.prefetch->take(vectors_in(width) * (kCount / 2));
+    auto lines = kCount > 1 ? work.prefetch->take(vectors_in(width) * (kCount / 2)) : PrefetchList::Share{};
     for (Index x = 0; x < width; x += kLanes) {
       decltype(compute(0, 0)) results[kCount];
       CASSI_UNROLL
@@ -20,7 +20,7 @@ CASSI_INLINE void for_vectors(const Work& work, int channels, Compute compute, F
       CASSI_UNROLL
       for (int i = 0; i < kCount; ++i) finish(first + i, x, results[i]);
       CASSI_UNROLL
-      for (int i = 0; i < kCount / 2; ++i) prefetch_one(lines);
+      for (int i = 0; i < kCount / 2; ++i) lines.request();
     }
   };
   int c = 0;

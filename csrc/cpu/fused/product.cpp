@@ -31,9 +31,9 @@ CASSI_INLINE void tile(const Product& p, int group, int first, Index x) {
   for (int r = 0; r < p.rows; ++r) {
     const float* in = p.in[r] + group * p.in_group + x - columns / 2;
     const float* weights = w.data + group * p.weight_group + first * w.output + r * w.row;
-    auto lines = Outputs * Vectors >= kRegisters / 4 ? p.prefetch->take(p.inputs) : nullptr;
+    auto lines = Outputs * Vectors >= kRegisters / 4 ? p.prefetch->take(p.inputs) : PrefetchList::Share{};
     for (int k = p.inputs; k > 0; --k, in += pitch, weights += w.input) {
-      prefetch_one(lines);
+      lines.request();
       const float* tap = weights;
 #pragma GCC unroll 1
       for (int j = 0; j < columns; ++j, tap += w.column) {

@@ -16,6 +16,13 @@ constexpr Index kWidestTile = 512;  // bounds the rings; narrower tiles lose mor
 constexpr Index kLeastFloatsPerThread = 50'000;  // less work is not worth waking a thread for
 constexpr Index kLeastPixelsToPrefetch = 8192;   // smaller images are in the cache already
 
+constexpr Index kCacheWay = 1024;  // floats; channels so far apart evict each other from the first-level cache
+
+// Whether it is a matrix product that goes through many channels several times.
+bool rereads_input(const Step& step) {
+  return step.kind == "convolve" && std::min(step.in[0].channels, step.out.channels) > 8 * step.groups;
+}
+
 const Ring& moved(const Step& step) { return step.out.channels ? step.out : step.in[0]; }
 
 // A step with its tensors.
@@ -24,6 +31,7 @@ struct Bound {
   Kind kind;
   Batched weight, bias, image;
   Index sums = 0, sums_size = 0;  // a reduction's place among the running sums
+  bool copies = false;            // a load whose tensor the steps should not use themselves
   Index kept = 0;                 // the step's place in a thread's memory
 };
 
@@ -45,15 +53,25 @@ struct Scheduled {
     return idle ? -1 : (tick - step.lag) >> step.level;
   }
 
+  // How many ticks' work the step does at this one.
+  int ticks_done_at(int tick) const {
+    const int ticks = work.step->ahead + (1 << work.step->level);
+    return work.step->ahead && row_at(tick) >= 0 && (tick - first_tick) % ticks == 0 ? ticks : 1;
+  }
+
   PrefetchList::Line* list_lines(int tick, PrefetchList::Line* list) const {
-    const bool loads = work.out.channels > 0;
-    const int y = row_at(loads ? tick + 1 : tick);  // loads come early in a tick, and stores late
     const Strided image = work.image;
-    if (y < 0 || image.column != 1 || image.row == 0) return list;
+    const int y = row_at(tick), channels = moved(*work.step).channels;
+    if (y < 0 || image.row == 0) return list;
+    const bool loads = work.out.channels > 0;
     const Index begin = loads ? 0 : work.owned_begin, end = loads ? work.out.width : work.owned_end;
-    for (int c = 0, channels = moved(*work.step).channels; c < channels; ++c)
-      for (Index x = begin; x < end; x += PrefetchList::kLineFloats)
-        *list++ = image.data + c * image.output + y * image.row + x;
+    const auto add = [&](const float* first, Index floats) {
+      for (Index x = 0; x < floats; x += PrefetchList::kLineFloats) *list++ = first + x;
+    };
+    if (image.column == 1)
+      for (int c = 0; c < channels; ++c) add(image.data + c * image.output + y * image.row + begin, end - begin);
+    else if (image.output == 1 && image.column == channels)
+      add(image.data + y * image.row, end * channels);
     return list;
   }
 };
@@ -101,11 +119,17 @@ class Call {
                              image_operand(tensors, step.image, moved(step), extent_)});
       if (is_result) require_contiguous(checked(tensors, std::max(step.image, step.weight.tensor)));
       halo_ = std::max(halo_, (step.halo + unit_ - 1) / unit_ * unit_);
+      most_ticks_ = std::max(most_ticks_, step.ahead + (1 << step.level));
       padding_ = std::max(padding_, whole_vectors(step.weight.columns / 2));
       const Ring& ring = step.out;
       Index& rows = ring_rows_[ring.level];
       rows = std::max(rows, ring.offset + Index{ring.depth - 1} * ring.slot + ring.channels);
     }
+    for (const Step& step : plan_.steps)
+      if (rereads_input(step) && step.in[0].mover >= 0) {
+        Bound& mover = steps_[step.in[0].mover];
+        mover.copies = mover.step->out.channels && mover.image.first.output % kCacheWay == 0;
+      }
   }
 
   // Tiles are placed so that, with their halos, all but the last are `window_` wide.
@@ -134,7 +158,8 @@ class Call {
     for (const Step& step : plan_.steps)
       if (step.image >= 0) {
         const Index lines = (window_ >> step.level) / PrefetchList::kLineFloats + 2;
-        thread_size_ += whole_vectors(moved(step).channels * lines * sizeof(PrefetchList::Line) / sizeof(float));
+        thread_size_ +=
+            whole_vectors(most_ticks_ * moved(step).channels * lines * sizeof(PrefetchList::Line) / sizeof(float));
       }
     Index scratch = 0;
     for (Bound& bound : steps_) {
@@ -184,7 +209,8 @@ class Call {
     const auto in_tensor = [&](const Ring& ring) {
       if (ring.mover < 0 || (right - left) % (unit_ * kLanes)) return false;
       const Bound& mover = steps_[ring.mover];
-      return mover.image.first.column == 1 && (mover.step->out.channels || right - left == task.right - task.left);
+      return !mover.copies && mover.image.first.column == 1 &&
+             (mover.step->out.channels || right - left == task.right - task.left);
     };
     const auto rows = [&](const Ring& ring) {
       const int width = (right - left) >> ring.level, height = ring.channels ? extent_.height >> ring.level : 0;
@@ -236,11 +262,17 @@ class Call {
       first = std::min(first, schedule[i].first_tick), last = std::max(last, schedule[i].last_tick);
     }
     auto* const lines = reinterpret_cast<PrefetchList::Line*>(memory_ + thread * thread_size_ + lines_start_);
+    int listed = extent_.batch * extent_.height * extent_.width < kLeastPixelsToPrefetch ? INT_MAX : first;
     for (int tick = first; tick <= last; ++tick) {
-      auto* end = lines;
-      if (extent_.batch * extent_.height * extent_.width >= kLeastPixelsToPrefetch)
-        for (size_t i = 0; i < steps_.size(); ++i) end = schedule[i].list_lines(tick, end);
-      prefetch = {lines, end};
+      int horizon = tick;
+      for (size_t i = 0; i < steps_.size(); ++i) horizon = std::max(horizon, tick + schedule[i].ticks_done_at(tick));
+      if (listed < horizon) {
+        prefetch.finish();
+        auto* end = lines;
+        for (; listed < horizon; ++listed)
+          for (size_t i = 0; i < steps_.size(); ++i) end = schedule[i].list_lines(listed + 1, end);
+        prefetch.start(lines, end);
+      }
       for (size_t i = 0; i < steps_.size(); ++i) {
         const Work& work = schedule[i].work;
         const Step& step = *work.step;
@@ -293,6 +325,7 @@ class Call {
   const int team_;
   const int unit_;          // finest pixels along one of the coarsest
   int halo_ = 0;            // finest columns that a task computes beyond those that it owns
+  int most_ticks_ = 1;      // that a step works for at once
   Index padding_ = kLanes;  // zeros on either side of a padded row
   std::vector<Bound> steps_;
   Index ring_rows_[kMostLevels] = {}, level_start_[kMostLevels] = {};
