@@ -1,7 +1,9 @@
 """Replays a function as a CUDA graph, so that launching its kernels costs no Python time."""
 
+import gc
 import threading
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -17,16 +19,37 @@ Result = TypeVar("Result")
 EAGER_CALLS = 3  # they compile kernels and fill caches, and spare a one-off call the cost of a capture
 KEPT_GRAPHS = 2  # each holds the memory of a whole call; two cover full batches and a shorter last one
 
+_capturing = threading.RLock()
+
+
+def modules_of(model: nn.Module) -> list[nn.Module]:
+    """``modules()`` is several times slower, and the GPU idles while a replay lists them."""
+    modules = [model]
+    for module in modules:
+        if module._modules:
+            modules += [child for child in module._modules.values() if child is not None]
+    return modules
+
 
 def tensors_of(model: nn.Module) -> list[Tensor]:
-    """Parameters and buffers. ``parameters()`` is several times slower, and the GPU idles while a replay lists them."""
+    """Parameters and buffers."""
     found: list[Any] = []
-    modules: list[Any] = [model]
-    for module in modules:
-        if module is not None:
-            found += [*module._parameters.values(), *module._buffers.values()]
-            modules += module._modules.values()
+    for module in modules_of(model):
+        found += [*module._parameters.values(), *module._buffers.values()]
     return [tensor for tensor in found if tensor is not None]
+
+
+@contextmanager
+def _collector_held() -> Iterator[None]:
+    """Destroying a graph in the middle of another's capture is a CUDA error, and anyone's garbage may hold one."""
+    with _capturing:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 class CudaGraph:
@@ -82,7 +105,8 @@ class Replay(Generic[Result]):
     capture, so what varies, such as a learning rate, has to be a tensor.
 
     Args:
-        function: takes tensors on one device, and returns a tensor or a tuple, list or dict of them.
+        function: takes tensors on one device, and returns a tensor or a tuple, list or dict of them. A method of
+            the object that keeps the replay makes a cycle, which leaves the graphs' memory to the garbage collector.
         reads: lists other tensors that the function uses, such as a model's weights. Changing or replacing one
             starts a new graph, since values derived from it may have been cached.
         updates: lists tensors that the function changes in place, such as the weights in a training step. Only
@@ -121,7 +145,8 @@ class Replay(Generic[Result]):
                     kept.copy_(tensor.detach())
             else:
                 inputs = tuple(tensor.detach().clone() for tensor in tensors)
-                recording.result = recording.graph.capture(lambda: self._function(*inputs))
+                with _collector_held():
+                    recording.result = recording.graph.capture(lambda: self._function(*inputs))
                 recording.inputs = inputs
             recording.graph.replay()
             torch.autograd.graph.increment_version(updates)
@@ -140,6 +165,7 @@ class Replay(Generic[Result]):
             *((tensor.shape, tensor.dtype, tensor.device) for tensor in tensors),
             backends.choose(tensors[0]),
             guard.state.revision,
+            tensors[0].is_cuda and torch.cuda.current_stream(device).cuda_stream,  # streams would race for its memory
             torch.is_grad_enabled(),
             torch.is_inference_mode_enabled(),
             torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type),
