@@ -5,6 +5,7 @@ from .models.checkpoints import load as load
 from .models.checkpoints import save as save
 from .models.ldm_dun import LDMDUN as LDMDUN
 from .models.tep_net import TEPNet as TEPNet
+from .models.warm_start import WarmStarted as WarmStarted
 from .ops.backends import backend as backend
 from .ops.gpu import KernelWarning as KernelWarning
 from .ops.gpu.guard import compiling_in_background as compiling_in_background

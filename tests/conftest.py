@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from cassi_fast.ops import backends
+from cassi_fast.ops import backends, replay
+from tests.graphs import RecordedGraph
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
@@ -52,3 +53,18 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("needs real captures and scenes, which may not be redistributed")
     return folder
+
+
+@pytest.fixture
+def recorded_graphs(monkeypatch):
+    """Makes ``Replay`` record on the CPU, and lists the graphs that it captures."""
+    monkeypatch.setattr(RecordedGraph, "captured", [], raising=False)
+    monkeypatch.setattr(replay, "CudaGraph", RecordedGraph)
+    return RecordedGraph.captured
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def replaying_device(request):
+    if request.param == "cpu":
+        request.getfixturevalue("recorded_graphs")
+    return request.param

@@ -31,6 +31,8 @@ def reconstruct(
     method: o.Method = None,
     weights: o.Weights = None,
     stages: o.Stages = None,
+    network: o.Network = None,
+    model: o.Model = None,
     iterations: Annotated[int | None, o.option(o.METHOD, "The most iterations of a training-free method.")] = None,
     weight: Annotated[
         float | None,
@@ -53,8 +55,9 @@ def reconstruct(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Recover the cube behind each measurement. FILE:NAME picks a variable in any file."""
+    arguments: dict[str, Any] = locals() | {"model": o.keywords(model)}
     with logging_to_terminal():
-        cassi_fast.reconstruct_files(**locals())
+        cassi_fast.reconstruct_files(**arguments)
 
 
 def simulate(
@@ -101,6 +104,8 @@ def evaluate(
     method: o.Method = None,
     weights: o.Weights = None,
     stages: o.Stages = None,
+    network: o.Network = None,
+    model: o.Model = None,
     device: o.Device = None,
     precision: o.Precision = None,
     wavelengths: o.Wavelengths = None,
@@ -121,7 +126,8 @@ def evaluate(
 
     With only --mask, or on a TSA_simu_data folder, the cubes are scenes: each is measured, reconstructed and scored.
     """
-    arguments = {name: value for name, value in locals().items() if name != "format"}
+    arguments: dict[str, Any] = locals() | {"model": o.keywords(model)}
+    del arguments["format"]
     with logging_to_terminal(stderr=format != "table"):
         try:
             _print_scores(cassi_fast.evaluate(**arguments), format)

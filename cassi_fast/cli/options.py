@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -36,6 +37,26 @@ def wavelengths(text: str) -> tuple[float, ...]:
     from cassi_fast.io.cube import in_nanometres
 
     return in_nanometres(_numbers(text))
+
+
+def value_of(text: str) -> Any:
+    """A number, a truth value or a comma-separated list of them; anything else is a word. Brackets make a list."""
+    try:
+        values = tomllib.loads(f"values = [{text.lower().strip('[]')}]")["values"]
+    except tomllib.TOMLDecodeError:
+        return text
+    return values[0] if len(values) == 1 and not text.startswith("[") else values
+
+
+def keywords(settings: list[str] | None) -> dict[str, Any]:
+    """A model's keywords from ``NAME=VALUE``. Its two lists are written as in the other options."""
+    found = {}
+    for setting in settings or ():
+        name, separator, text = setting.partition("=")
+        if not separator:
+            raise ValueError(f"expected --model NAME=VALUE, got {setting!r}")
+        found[name] = {"offsets": offsets, "wavelengths": wavelengths}.get(name, value_of)(text)
+    return found
 
 
 def crop(text: str) -> tuple[slice, slice]:
@@ -87,6 +108,8 @@ Method = Annotated[
 ]
 Weights = Annotated[Path | None, option(METHOD, "A checkpoint, ours or a published one.", "FILE")]
 Stages = Annotated[int | None, option(METHOD, "The stages of a published checkpoint that does not record them.")]
+Network = Annotated[str | None, option(METHOD, "The class of your own network in --weights.", "MODULE:CLASS")]
+Model = Annotated[list[str] | None, option(METHOD, "A keyword of it that the file does not record.", "NAME=VALUE")]
 Device = Annotated[str | None, option(METHOD, "cpu, cuda, cuda:1… (default: a GPU if there is one).", "NAME")]
 Precision = Annotated[Literal["float32", "float16", "bfloat16"] | None, option(METHOD, "A network's precision.")]
 Dark = Annotated[str | None, option(RAW, "A dark frame to subtract.", "FILE")]

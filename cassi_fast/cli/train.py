@@ -1,7 +1,6 @@
 """``cassi-fast train``. Its flags are made from the fields of `Recipe`."""
 
 import inspect
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,24 +8,10 @@ import typer
 
 from cassi_fast.training.recipe import PATH_FIELDS, Recipe, read_recipe
 
-from .options import offsets, wavelengths
+from .options import keywords, value_of
 
 MODEL_FLAGS = ("stages", "bands", "step", "axis", "offsets", "wavelengths")
 PANELS = {"network": "Model", "data": "Data", "epochs": "Optimisation", "precision": "Machine"}
-
-
-def _value(text: str) -> Any:
-    """A number, a truth value or a comma-separated list of them; anything else is a word."""
-    try:
-        values = tomllib.loads(f"values = [{text.lower().strip('[]')}]")["values"]
-    except tomllib.TOMLDecodeError:
-        return text
-    return values[0] if len(values) == 1 else values
-
-
-def _keyword(name: str, text: str) -> Any:
-    """A keyword of the model. Its two lists are written as in the other commands."""
-    return {"offsets": offsets, "wavelengths": wavelengths}.get(name, _value)(text)
 
 
 def train(
@@ -36,13 +21,10 @@ def train(
 ) -> None:
     """Train or fine-tune a model. The defaults are the published recipe, with both of LDM-DUN's phases."""
     given = {name: value for name, value in flags.items() if value not in (None, [])}
-    model = {name: given.pop(name) for name in MODEL_FLAGS if name in given}
-    for setting in given.pop("model", ()):
-        name, separator, model[name] = setting.partition("=")
-        if not separator:
-            raise ValueError(f"expected --model NAME=VALUE, got {setting!r}")
-    settings = {name: value if name in PATH_FIELDS else _value(value) for name, value in given.items()}
-    chosen = read_recipe(recipe, **settings, model={name: _keyword(name, text) for name, text in model.items()})
+    short = [f"{name}={given.pop(name)}" for name in MODEL_FLAGS if name in given]
+    model = keywords([*short, *given.pop("model", ())])
+    settings = {name: value if name in PATH_FIELDS else value_of(value) for name, value in given.items()}
+    chosen = read_recipe(recipe, **settings, model=model)
 
     from cassi_fast.training import trainer
 

@@ -1,8 +1,9 @@
-"""Saves and loads models: our own safetensors files, and the checkpoints that LDM-DUN's authors released."""
+"""Saves and loads models: our own safetensors files, and the checkpoints that the networks' authors released."""
 
 import json
 import os
 import pickle
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,60 +11,55 @@ from typing import Any
 import safetensors
 import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cassi_fast.io.atomic import atomic_write
-from cassi_fast.models.ldm_dun import LDMDUN
-from cassi_fast.models.ldm_dun.published import from_published
-from cassi_fast.models.tep_net import TEPNet
+from cassi_fast.models.description import Description, Into, load_weights, unseeded
+from cassi_fast.models.interface import Network, check_model, config_of, uncompiled
+from cassi_fast.models.registry import GEOMETRY_KEYWORDS, NETWORKS, check_settings
 
-FORMAT_VERSION = 1
-Model = LDMDUN | TEPNet
-NETWORKS: dict[str, type[Model]] = {"ldm-dun": LDMDUN, "tep-net": TEPNet}
 SUFFIX = ".safetensors"
 
 
-def network_name(model: Model) -> str:
-    for name, network in NETWORKS.items():
-        if isinstance(model, network):
-            return name
-    raise TypeError(f"expected the model to be an LDMDUN or a TEPNet, got {type(model).__name__}")
+def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
+    """Write ``model``'s weights and configuration to a .safetensors file. A failed write leaves the old file intact.
 
-
-def phase_of(model: Model) -> int:
-    """1 while an LDM-DUN learns its prior from the true cube. A model with one phase has only the last, 2."""
-    return model.config.phase if isinstance(model, LDMDUN) and model.config.prior != "none" else 2
-
-
-def assemble(network: str, config: dict[str, Any], weights: dict[str, Tensor]) -> Model:
-    """The model with this configuration and these weights."""
-    with torch.random.fork_rng(devices=[]):  # its first weights are discarded, so they should not use up random numbers
-        model = NETWORKS[network](**config)
-    model.load_state_dict(weights)
-    return model
-
-
-def save(model: Model, path: str | os.PathLike[str]) -> None:
-    """Write ``model``'s weights and configuration to a .safetensors file. A failed write leaves the old file intact."""
-    header = {"format_version": FORMAT_VERSION, "network": network_name(model), "config": asdict(model.config)}
+    It may be any module with ``forward(y, camera)``. Unless it is one of ours, unchanged, `load` will need ``into=``.
+    """
+    check_model(model)
     if Path(path).suffix.lower() != SUFFIX:
         raise ValueError(f"expected a file name ending in {SUFFIX}, got {os.fspath(path)}")
-    weights = {name: tensor.contiguous() for name, tensor in model.state_dict().items()}
+    model = uncompiled(model)
+    state = model.state_dict()
+    if others := [name for name, value in state.items() if not isinstance(value, Tensor)]:
+        raise TypeError(f"expected a state_dict of tensors, got a {type(state[others[0]]).__name__} as {others[0]}")
+    # Copies, since the format refuses tied weights.
+    weights = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in state.items()}
     with atomic_write(path) as partial:
-        partial.write_bytes(safetensors.torch.save(weights, {"cassi_fast": json.dumps(header)}))
+        partial.write_bytes(safetensors.torch.save(weights, {"cassi_fast": json.dumps(Description.of(model).header())}))
 
 
-def load(path: str | os.PathLike[str], stages: int | None = None) -> Model:
+def load(path: str | os.PathLike[str], stages: int | None = None, *, into: Into | None = None, **settings: Any) -> Any:
     """The float32 model in a file written by `save`, or in a published checkpoint, on the CPU and ready for inference.
 
-    ``stages`` is needed for published files whose middle stages share weights. Loading never runs code from the file.
+    Loading never runs code from the file, and imports nothing that it names.
+
+    Args:
+        stages: needed for published files whose middle stages share weights.
+        into: for a network of your own, a model to fill and return, or its class, which is then built with the keywords
+            that the file records. The file may also be a bare ``state_dict``.
+        settings: keywords of the model's constructor that the file does not record.
     """
     path = Path(path)
     if not path.is_file():
         raise FileNotFoundError(f"{path}: expected a checkpoint file, found {'a folder' if path.is_dir() else 'none'}")
+    if into is not None and not (isinstance(into, type) and issubclass(into, nn.Module)):
+        check_model(into)
+    settings |= {} if stages is None else {"stages": stages}
     try:
-        ours = path.suffix.lower() == SUFFIX
-        model = _load_ours(path, stages) if ours else from_published(read_pickle(path), stages)
+        header, contents = _read_safetensors(path) if path.suffix.lower() == SUFFIX else (None, read_pickle(path))
+        model = _load_ours(header, contents, into, settings) if header else _load_foreign(contents, into, settings)
+        _check_agrees(model, settings, is_closed=into is None)
         if not all(weight.isfinite().all() for weight in model.parameters()):
             raise ValueError("expected finite weights, got NaN or inf")
     except ValueError as error:
@@ -82,24 +78,51 @@ def read_pickle(path: Path) -> Any:
             raise ValueError("expected a checkpoint, got a file that is cut short or of another format") from error
 
 
-def _load_ours(path: Path, stages: int | None) -> Model:
+def _read_safetensors(path: Path) -> tuple[str | None, dict[str, Tensor]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata, names = file.metadata() or {}, file.keys()
-            weights = {name: file.get_tensor(name) for name in names}
+            return metadata.get("cassi_fast"), {name: file.get_tensor(name) for name in names}
     except safetensors.SafetensorError as error:
         raise ValueError(f"expected a safetensors file, got one that is cut short or damaged ({error})") from error
-    if "cassi_fast" not in metadata:
-        raise ValueError("expected a model saved by cassi_fast, got tensors without a configuration")
-    header = json.loads(metadata["cassi_fast"])
+
+
+def _load_ours(text: str, weights: dict[str, Tensor], into: Into | None, settings: dict[str, Any]) -> nn.Module:
+    header = json.loads(text)
     try:
-        if header["format_version"] != FORMAT_VERSION:
-            raise ValueError(
-                f"expected format version {FORMAT_VERSION}, got {header['format_version']}; update cassi_fast"
-            )
-        if stages not in (None, header["config"]["stages"]):
-            raise ValueError(f"this checkpoint has {header['config']['stages']} stages, got stages={stages}")
-        return assemble(header["network"], header["config"], weights)
-    except (KeyError, TypeError, RuntimeError) as error:
-        problem = str(error).splitlines()[-1].strip()[:200]
-        raise ValueError(f"expected a known model with weights that fit its configuration: {problem}") from error
+        description = Description.from_header(header)
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"expected a whole description of the model, got a damaged one ({error})") from error
+    weights = description.renamed_from_version_1(weights) if header["format_version"] == 1 else weights
+    return description.assemble(weights, into, **{} if into is None else settings)
+
+
+def _load_foreign(contents: Any, into: Into | None, settings: dict[str, Any]) -> nn.Module:
+    for network in NETWORKS.values():
+        if (model := network.from_published(contents, **settings)) is not None:
+            return model if into is None else Description.of(model).assemble(model.state_dict(), into, **settings)
+    if not (isinstance(contents, Mapping) and all(isinstance(value, Tensor) for value in contents.values())):
+        raise ValueError("expected a published checkpoint or a state_dict, got a file with other contents")
+    if into is None:
+        raise ValueError(
+            "expected a model saved by cassi_fast, got tensors without a configuration; "
+            "name their class with --network, or pass a model as into="
+        )
+    filled = into if isinstance(into, nn.Module) else unseeded(into, settings)
+    load_weights(filled, dict(contents))
+    return filled
+
+
+def _check_agrees(model: nn.Module, settings: dict[str, Any], is_closed: bool) -> None:
+    """``is_closed`` says that the model has no keywords besides its configuration."""
+    if not settings or (config := config_of(model)) is None:
+        return
+    if is_closed:
+        check_settings(type(config), settings)
+    kept = asdict(config) | ({"offsets": None} if "step" in settings else {})
+    known = (*kept, "step") if isinstance(model, Network) else GEOMETRY_KEYWORDS
+    asked = {name: value for name, value in settings.items() if name in known}
+    if asked.get("stages", kept.get("stages")) != kept.get("stages"):
+        raise ValueError(f"this checkpoint has {kept['stages']} stages, got stages={asked['stages']}")
+    if config.create(**kept | asked) != config:
+        raise ValueError(f"expected model settings that agree with the checkpoint's {config}, got {asked}")

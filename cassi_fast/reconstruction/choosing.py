@@ -9,16 +9,18 @@ import torch
 from torch import nn
 
 from cassi_fast import solvers
-from cassi_fast.models import checkpoints
-from cassi_fast.models.checkpoints import Model
+from cassi_fast.models.interface import check_model, config_of, phase_of, uncompiled
+from cassi_fast.models.registry import NETWORKS
+from cassi_fast.ops.replay import tensors_of
 from cassi_fast.physics.camera import CASSI
 
-from .runners import Network, Runner, TrainingFree
+from .inference import Fresh
+from .runners import Learned, Runner, TrainingFree, method_name
 from .starter import bands_share_a_pattern, starter_for
 
 Weights = str | os.PathLike[str] | nn.Module
 
-METHODS = (*checkpoints.NETWORKS, *solvers.METHODS)
+METHODS = (*NETWORKS, *solvers.METHODS)
 
 
 def choose_runner(
@@ -28,6 +30,7 @@ def choose_runner(
     stages: int | None,
     options: dict[str, Any],
     device: torch.device,
+    store: Fresh,
 ) -> Runner:
     if method is not None and method not in METHODS:
         raise ValueError(f"expected one of the methods {', '.join(METHODS)}, got {method!r}")
@@ -35,38 +38,37 @@ def choose_runner(
         raise ValueError(f"expected weights to go with stages={stages}, got none")
     if weights is not None and method in solvers.METHODS:
         raise ValueError(f"expected no weights for {method}, which is training-free, but got some")
-    if options and (weights is not None or method in checkpoints.NETWORKS):
+    if options and (weights is not None or method in NETWORKS):
         raise TypeError(f"expected no options of training-free methods for a network, got {', '.join(options)}")
 
     if weights is not None:
-        return Network(_given_model(weights, method, stages, camera, device), camera)
+        model = store.model(weights, stages, device) if isinstance(weights, str | os.PathLike) else weights
+        _check_serves(model, method, stages, camera)
+        if any(tensor.device != device for tensor in tensors_of(model)):
+            model = copy.deepcopy(model).to(device)  # the caller's stays where it is
+        return Learned(model, camera, store.inference(model, camera))
     wants_starter = method == "ldm-dun" or (method is None and not options and bands_share_a_pattern(camera))
-    if wants_starter and (starter := starter_for(camera, device)):
+    if wants_starter and (starter := starter_for(camera, device, store)):
         return starter
-    if method in checkpoints.NETWORKS:
+    if method in NETWORKS:
         raise ValueError(f"expected weights for {method}, got none, and none that fit this camera are built in")
     return TrainingFree(_settings(method or solvers.DEFAULT_METHOD, options), camera)
 
 
 def _settings(method: str, options: dict[str, Any]) -> solvers.Method:
-    known = [field.name for field in dataclasses.fields(solvers.METHODS[method])]
+    known = [field.name for field in dataclasses.fields(solvers.METHODS[method]) if field.repr]
     if unknown := sorted(options.keys() - known):
         raise TypeError(f"expected options of {method} ({', '.join(known)}), got {', '.join(unknown)}")
     return solvers.METHODS[method](**options)
 
 
-def _given_model(
-    weights: Weights, method: str | None, stages: int | None, camera: CASSI, device: torch.device
-) -> Model:
-    model: Any = checkpoints.load(weights, stages) if isinstance(weights, str | os.PathLike) else weights
-    found = checkpoints.network_name(model)
-    if method not in (None, found):
+def _check_serves(model: nn.Module, method: str | None, stages: int | None, camera: CASSI) -> None:
+    check_model(model)
+    if method not in (None, found := method_name(model)):
         raise ValueError(f"expected weights for {method}, got weights for {found}")
-    if stages not in (None, model.config.stages):
-        raise ValueError(f"expected a model with {stages} stages, got one with {model.config.stages}")
-    if checkpoints.phase_of(model) == 1:
+    if phase_of(uncompiled(model)) == 1:
         raise ValueError("expected phase-2 weights, got a phase-1 model, which takes its prior from the true cube")
-    model.config.check(camera)
-    if isinstance(weights, nn.Module) and next(model.parameters()).device != device:
-        model = copy.deepcopy(model)  # the caller's stays where it is
-    return model.to(device)
+    if config := config_of(model):
+        if stages not in (None, own_stages := getattr(config, "stages", stages)):
+            raise ValueError(f"expected a model with {stages} stages, got one with {own_stages}")
+        config.check(camera)

@@ -10,11 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from cassi_fast.ops.backends import existing_device
+from cassi_fast.ops.replay import tensors_of
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.solvers import Progress
 
 from .checks import checked_frames, scaled_masks
 from .choosing import Weights, choose_runner
+from .inference import Fresh, Kept
+from .runners import Learned
 
 Array = TypeVar("Array", Tensor, np.ndarray)
 
@@ -36,13 +39,13 @@ def reconstruct(
 ) -> Array:
     """The cube x behind the measurement ``y``, in its units: ``camera(x) ≈ y``. NumPy in, NumPy out.
 
-    The arguments are those of `Reconstructor` and of calling one.
+    The arguments are those of `Reconstructor` and of calling one. The last file's model is kept for the next call.
 
     >>> camera = CASSI(torch.rand(16, 16), bands=4)
     >>> reconstruct(camera(torch.ones(4, 16, 16)), camera, method="gap-tv").shape
     torch.Size([4, 16, 16])
     """
-    reconstructor = Reconstructor(camera, method=method, weights=weights, stages=stages, **options)
+    reconstructor = _OneCall(camera, method=method, weights=weights, stages=stages, **options)
     return reconstructor(y, valid=valid, progress=progress)
 
 
@@ -54,7 +57,8 @@ class Reconstructor:
         method: "ldm-dun", "tep-net", "spectral-tv", "gap-tv", "admm-tv", "twist" or "pnp". By default the network in
             ``weights``; without them the starter weights if they fit the camera and no ``options`` are given; and
             otherwise "spectral-tv".
-        weights: a checkpoint's path, or a model. Later changes to a model that is on ``device`` are followed.
+        weights: a checkpoint's path, or any module with ``forward(y, camera)``. It runs in evaluation mode. Later
+            changes to a model that is on ``device`` are followed.
         stages: for published checkpoints that do not record their number of stages.
         device: where to compute. By default a given model's device, or else a GPU if there is one.
         precision: "float32", "float16" or "bfloat16", for a network or denoiser. By default, as autocast says.
@@ -65,6 +69,8 @@ class Reconstructor:
         methods_used: the method behind each cube of the last call. A frame with sharp spectral lines gets "gap-tv" in
             place of "spectral-tv" or the starter weights.
     """
+
+    _store = Fresh()
 
     def __init__(
         self,
@@ -86,11 +92,11 @@ class Reconstructor:
         self.camera = camera
         self.device = _device(device, camera, weights)
         self._precision = PRECISIONS[precision] if isinstance(precision, str) else precision
-        self._runner = choose_runner(camera, method, weights, stages, options, self.device)
+        self._runner = choose_runner(camera, method, weights, stages, options, self.device, self._store)
         self.method, self.model = self._runner.method, self._runner.model
         self.methods_used: list[str] = []
-        chosen = {"method": self.method, "weights": None if weights is None else self.model, "device": self.device}
-        self._arguments = {"camera": camera, "precision": precision, **chosen, **options}
+        chosen: dict[str, Any] = {"method": self.method} if weights is None else {"weights": self.model}
+        self._arguments = {"camera": camera, "precision": precision, "device": self.device, **chosen, **options}
 
     @torch.no_grad()
     def __call__(
@@ -126,12 +132,20 @@ class Reconstructor:
                 raise ValueError(f"expected finite values from {method}, got NaN or infinity")
             cubes[part] = result
             methods_used += [method] * len(result)
-            if self.model:
+            if self.model is not None:
                 report(len(result), 1)
 
         self.methods_used = methods_used
         cubes = cubes if y.ndim == 3 else cubes[0]
         return cubes if isinstance(y, Tensor) else cubes.numpy()
+
+    @torch.no_grad()
+    def as_published(self, y: Tensor) -> Tensor:
+        """A network's own cube for one frame: the benchmark's protocol does not adjust the exposure of dark scenes."""
+        if not isinstance(self._runner, Learned) or self._runner.scales_by_peak:
+            return self(y)
+        with self.autocast():
+            return self._runner.inference(y[None].to(self.device), self.camera.mask.to(self.device))[0].to(y.device)
 
     def __getstate__(self) -> dict[str, Any]:
         return self._arguments
@@ -148,9 +162,15 @@ class Reconstructor:
         return torch.autocast(self.device.type, self._precision if half else None, enabled=half)
 
 
+class _OneCall(Reconstructor):
+    """Nobody gets to see or change its model, so that can be kept."""
+
+    _store = Kept()
+
+
 def _device(device: torch.device | str | None, camera: CASSI, weights: Weights | None) -> torch.device:
     if device is not None:
         return existing_device(device)
     if isinstance(weights, nn.Module):
-        return next(weights.parameters(), camera.mask).device
+        return next(iter(tensors_of(weights)), camera.mask).device
     return existing_device("cuda") if camera.mask.is_cpu and torch.cuda.is_available() else camera.mask.device

@@ -3,22 +3,23 @@
 from abc import ABC, abstractmethod
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from cassi_fast.models.checkpoints import Model, network_name
-from cassi_fast.ops.replay import Replay, tensors_of
+from cassi_fast.models.interface import config_of, uncompiled
+from cassi_fast.models.registry import NETWORKS
+from cassi_fast.models.warm_start import WarmStarted
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.solvers import DEFAULT_METHOD, METHODS, Method, Progress, Solver
 from cassi_fast.solvers.exposure import TYPICAL_BRIGHTNESS, Range, brightness, divisor, explained, isolated, peak
 
-# A GPU is given as many frames at once as make this many voxels. Beyond it, launches no longer count.
-GPU_VOXELS = 2**25
+from .inference import GPU_VOXELS, Inference
+
 MISLED = 1.25  # hot pixels that raise the brightness by more than this make a solver smooth too much
 
 
 class Runner(ABC):
     method: str
-    model: Model | None = None
+    model: nn.Module | None = None
     steps = 1  # what one frame counts in the progress
     # Masks with such a peak and frames of such a brightness are not scaled. Built-in methods have no published scores
     # to reproduce, so they scale everything and give one result at every exposure.
@@ -55,21 +56,24 @@ class TrainingFree(Runner):
         return cube, used.name
 
 
-class Network(Runner):
+def method_name(model: nn.Module) -> str:
+    """The name of one of our networks, or else that of the model's class."""
+    model = uncompiled(model)
+    model = model.network if isinstance(model, WarmStarted) else model
+    return next((name for name, network in NETWORKS.items() if isinstance(model, network)), type(model).__name__)
+
+
+class Learned(Runner):
     """Input like that of the published training reaches the model unchanged."""
 
-    model: Model
+    model: nn.Module
     mask_peaks: Range | None = (0.5, 1.5)
     brightnesses: Range | None = (0.08, 1.1)
 
-    def __init__(self, model: Model, camera: CASSI, settings: Method | None = None) -> None:
-        self.model, self.method = model, network_name(model)
+    def __init__(self, model: nn.Module, camera: CASSI, inference: Inference, settings: Method | None = None) -> None:
+        self.model, self.method, self.inference = model, method_name(model), inference
         self._camera, self._solve = camera, TrainingFree(settings or METHODS[DEFAULT_METHOD](), camera)
-
-        def forward(y: Tensor, mask: Tensor, start: Tensor | None = None) -> Tensor:
-            return model(y, camera.with_mask(mask), **({} if start is None else {"start": start}))
-
-        self._forward, self._replayed = forward, Replay(forward, reads=lambda: tensors_of(model))
+        self.scales_by_peak = (config := config_of(model)) is not None and config.scaling == "peak"
 
     def frames_at_once(self, device: torch.device) -> int:
         height, width = self._camera.scene_shape
@@ -84,14 +88,13 @@ class Network(Runner):
         return self._infer(y, mask), self.method
 
     def _infer(self, y: Tensor, mask: Tensor, start: Tensor | None = None) -> Tensor:
-        camera, by_peak = self._camera.with_mask(mask), self.model.config.scaling == "peak"
+        camera, by_peak = self._camera.with_mask(mask), self.scales_by_peak
         level = peak(y.abs()) if by_peak else brightness(y, camera, torch.ones_like(y, dtype=torch.bool))
         scale = divisor(level, 1) if by_peak else divisor(level, TYPICAL_BRIGHTNESS, self.brightnesses)
         y, starts = y / scale, [] if start is None else [start.div_(scale[:, None])]
-        forward = self._replayed if y.numel() * camera.bands <= 2 * GPU_VOXELS else self._forward
-        cubes = forward(y.to(next(self.model.parameters()).dtype), mask, *starts).float()
+        cubes = self.inference(y, mask, *starts)
         if by_peak:  # the network never saw the exposure, so the gain that explains y best restores it
             predicted = camera(cubes)
             fit, energy = ((predicted * other).sum((1, 2), keepdim=True) for other in (y, predicted))
             scale = scale * fit / divisor(energy, 1)
-        return cubes.mul_((scale * (level > 0))[:, None])
+        return cubes * (scale * (level > 0))[:, None]  # not in place: a model may return a view of anything

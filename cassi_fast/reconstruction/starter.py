@@ -1,21 +1,20 @@
 """The built-in weights. They have met neither outliers nor spectral lines, so their warm start looks out for both."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from cassi_fast.models import checkpoints
-from cassi_fast.models.ldm_dun import LDMDUN
-from cassi_fast.models.ldm_dun.warm_start import WarmStart
+from cassi_fast.models.warm_start import WarmStart, WarmStarted
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.solvers import Method, Progress
 from cassi_fast.solvers.exposure import explained
 from cassi_fast.solvers.methods import GAPTV
 from cassi_fast.solvers.solver import Problem
 
-from .runners import Network
+from .inference import Fresh, Inference
+from .runners import Learned
 
 STARTER_WEIGHTS = Path(__file__).parents[1] / "weights" / "starter.safetensors"
 
@@ -33,11 +32,11 @@ class _WatchfulStart(WarmStart):
         return super().replacement(problem, estimate) and GAPTV()  # no network follows, so it gets its own defaults
 
 
-class Starter(Network):
+class Starter(Learned):
     mask_peaks = brightnesses = None
 
-    def __init__(self, model: LDMDUN, camera: CASSI) -> None:
-        super().__init__(model, camera, _WatchfulStart(iterations=model.config.warm_start))
+    def __init__(self, model: WarmStarted, camera: CASSI, inference: Inference) -> None:
+        super().__init__(model, camera, inference, _WatchfulStart(**asdict(model.solver)))
 
     def frames_at_once(self, device: torch.device) -> int:
         return 1
@@ -50,15 +49,15 @@ class Starter(Network):
         return self._infer(torch.where(valid & explained(y, predicted), y, predicted), mask, start), self.method
 
 
-def starter_for(camera: CASSI, device: torch.device) -> Starter | None:
+def starter_for(camera: CASSI, device: torch.device, store: Fresh) -> Starter | None:
     """None unless the weights are made for this camera's geometry."""
-    model = checkpoints.load(STARTER_WEIGHTS)
-    assert isinstance(model, LDMDUN)
+    model = store.model(STARTER_WEIGHTS, None, device)
+    assert isinstance(model, WarmStarted)
     try:
         model.config.check(camera)
     except ValueError:
         return None
-    return Starter(model.to(device), camera)
+    return Starter(model, camera, store.inference(model, camera))
 
 
 def bands_share_a_pattern(camera: CASSI) -> bool:

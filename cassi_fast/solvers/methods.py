@@ -13,7 +13,7 @@ from torch.nn.functional import avg_pool2d, interpolate
 from cassi_fast.ops import band_mixing, total_variation
 
 from .exposure import PATCH, TYPICAL_BRIGHTNESS
-from .solver import Method, Problem, State
+from .solver import Method, Problem, State, tuned
 
 # Four of Chambolle's steps of size 1/4: what scikit-image does in the "5 iterations" that GAP-TV is usually run with.
 CHAMBOLLE = (0.25,) * 4
@@ -125,17 +125,19 @@ class SpectralTV(Method):
     weight: float = 0.047
     decay: float = 0.18
     components: int | None = None
+    share: float = tuned(0.35)  # of the components are kept by default,
+    fewest: int = tuned(8)  # but at least this many
+    momentum: float = tuned(0.8)
+    gain: float = tuned(0.8)  # with momentum, whole data steps would oscillate
+    hardest_pull: float = tuned(90.0)  # of a detector pixel on the cube, in units of the weight,
+    noise: float = tuned(0.005)  # and the residual that halves it,
+    noise_patch: int = tuned(2 * PATCH)  # averaged over this many pixels across
+    growth: float = tuned(0.6)  # component k has the weight times (1 + k)^growth
+    shrinkage: float = tuned(7e-5)  # and is divided by 1 + shrinkage · k²
+    cycles: tuple[float, ...] = tuned(DIFFUSION_CYCLES)
 
     name: ClassVar[str] = "spectral-tv"
     resists_outliers: ClassVar[bool] = True
-    SHARE: ClassVar[float] = 0.35  # of the components are kept by default,
-    FEWEST: ClassVar[int] = 8  # but at least this many
-    MOMENTUM: ClassVar[float] = 0.8
-    GAIN: ClassVar[float] = 0.8  # with momentum, whole data steps would oscillate
-    PULL: ClassVar[float] = 90.0  # the hardest that a detector pixel pulls on the cube, in units of the weight,
-    NOISE: ClassVar[float] = 0.005  # and the residual that halves it
-    GROWTH: ClassVar[float] = 0.6  # component k has the weight times (1 + k)^GROWTH
-    SHRINKAGE: ClassVar[float] = 7e-5  # and is divided by 1 + SHRINKAGE · k²
     # A hot pixel where little light falls makes a first guess far above this, which the iterations would never undo.
     BRIGHTEST: ClassVar[float] = 4 * TYPICAL_BRIGHTNESS
     UNEXPLAINED: ClassVar[float] = 0.05  # see `replacement`; real captures of ordinary scenes stay below 0.045
@@ -143,15 +145,16 @@ class SpectralTV(Method):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        object.__setattr__(self, "cycles", tuple(self.cycles))  # a file gives a list
         if self.components is not None:
             self._require("components", whole=True)
 
     def _kept(self, bands: int) -> int:
-        return min(bands, self.components or max(self.FEWEST, round(self.SHARE * bands)))
+        return min(bands, self.components or max(self.fewest, round(self.share * bands)))
 
     def weights(self, bands: int) -> Tensor:
         kept = self._kept(bands)
-        return super().weights(kept).mul_(torch.arange(1, kept + 1) ** self.GROWTH)
+        return super().weights(kept).mul_(torch.arange(1, kept + 1) ** self.growth)
 
     def start(self, problem: Problem, guess: Tensor) -> State:
         guess.clamp_(-self.BRIGHTEST, self.BRIGHTEST)
@@ -160,13 +163,13 @@ class SpectralTV(Method):
 
     def step(self, problem: Problem, state: State, weights: Tensor) -> State:
         x, ahead, cube, components, carried = state
-        analysis, synthesis = _cosine_transforms(len(x), len(components), self.SHRINKAGE, x.device)
+        analysis, synthesis = _cosine_transforms(len(x), len(components), self.shrinkage, x.device)
         excess = problem.excess(ahead)
         multiplier = next_multiplier(problem, excess, carried, weights[0] * self.pull(problem, excess))
-        problem.back_project(ahead, multiplier.mul_(self.GAIN), out=cube)
+        problem.back_project(ahead, multiplier.mul_(self.gain), out=cube)
         band_mixing.mix(analysis, cube, out=components)
-        smoothed = total_variation.denoise(components, weights, DIFFUSION_CYCLES, out=cube[: len(components)])
-        band_mixing.mix_and_extrapolate(synthesis, smoothed, self.MOMENTUM, estimate=x, ahead=ahead)
+        smoothed = total_variation.denoise(components, weights, self.cycles, out=cube[: len(components)])
+        band_mixing.mix_and_extrapolate(synthesis, smoothed, self.momentum, estimate=x, ahead=ahead)
         return state
 
     def pull(self, problem: Problem, excess: Tensor) -> Tensor:
@@ -176,9 +179,9 @@ class SpectralTV(Method):
         """
         usual = problem.gram.mean()
         size = excess.abs().mul_(problem.inverse.sign())[None, None]
-        noise = interpolate(avg_pool2d(size, 2 * PATCH, ceil_mode=True), excess.shape, mode="bilinear")[0, 0]
-        trust = problem.gram.clamp_max(usual).sqrt_().mul_(self.PULL / usual)
-        return trust.div_(noise.div_(self.NOISE * usual.sqrt()).add_(1))
+        noise = interpolate(avg_pool2d(size, self.noise_patch, ceil_mode=True), excess.shape, mode="bilinear")[0, 0]
+        trust = problem.gram.clamp_max(usual).sqrt_().mul_(self.hardest_pull / usual)
+        return trust.div_(noise.div_(self.noise * usual.sqrt()).add_(1))
 
     def replacement(self, problem: Problem, estimate: Tensor) -> Method | None:
         """GAP-TV for spectral lines, such as a laser's. They leave a large residual with one band's mask pattern."""

@@ -1,11 +1,12 @@
 """The loop that every training-free method runs in: progress, the convergence stop and replay on a GPU."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral, Real
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,7 +22,11 @@ Progress = Callable[[int, int], object]
 State = tuple[Tensor, ...]  # the estimate (L, H, W) comes first
 
 ROUND = 10  # iterations between two looks at the estimate, each of which waits for a GPU
-DIM = 0.015  # detector pixels with less than this share of the largest ΦΦᵀ are mostly noise, and count for less
+
+
+def tuned(value: Any) -> Any:
+    """A setting that is no option of `cassi_fast.reconstruct`, but that a model which starts from the method saves."""
+    return field(default=value, repr=False)
 
 
 class Problem(NamedTuple):
@@ -51,6 +56,7 @@ class Method(ABC):
     weight: float = 0.3
     decay: float = 1.0
     penalty: float = 0.0
+    dim: float = tuned(0.015)  # pixels with less than this share of the largest ΦΦᵀ are mostly noise, and count less
 
     name: ClassVar[str]
     replayable: ClassVar[bool] = True
@@ -97,7 +103,8 @@ class Solver:
     def __init__(self, method: Method, camera: CASSI) -> None:
         self.method = method
         self._geometry = camera
-        self._advance = Replay(self._iterate) if method.replayable else self._iterate
+        iterate = functools.partial(_iterate, method, camera)  # a bound method would tie the graphs into a cycle
+        self._advance = Replay(iterate) if method.replayable else iterate
 
     def __call__(
         self, y: Tensor, mask: Tensor, valid: Tensor, progress: Progress | None = None
@@ -111,10 +118,10 @@ class Solver:
         # The row sums of |Φ||Φ|ᵀ: ΦΦᵀ itself for whole offsets, and a safe bound on it for fractional ones.
         magnitude = camera.with_mask(mask.abs())
         gram = magnitude(magnitude.adjoint(torch.ones_like(y)))
-        inverse = valid / (gram + method.penalty).clamp_min(_dim_level(gram))
+        inverse = valid / (gram + method.penalty).clamp_min(_dim_level(gram, method.dim))
         problem = Problem(camera, y, gram, inverse)
 
-        state = method.start(problem, _first_guess(camera, y))
+        state = method.start(problem, _first_guess(camera, y, method.dim))
         previous = state[0].clone()
         done, current = 0, problem
         for weights in method.weights(camera.bands).to(y.device).split(ROUND):
@@ -133,20 +140,28 @@ class Solver:
             return Solver(replacement, camera)(y, mask, valid)
         return state[0], method
 
-    def _iterate(
-        self, mask: Tensor, y: Tensor, gram: Tensor, inverse: Tensor, weights: Tensor, *state: Tensor
-    ) -> State:
-        problem = Problem(self._geometry.with_mask(mask), y, gram, inverse)
-        for row in weights:
-            state = self.method.step(problem, state, row)
-        return state
+
+def _iterate(
+    method: Method,
+    geometry: CASSI,
+    mask: Tensor,
+    y: Tensor,
+    gram: Tensor,
+    inverse: Tensor,
+    weights: Tensor,
+    *state: Tensor,
+) -> State:
+    problem = Problem(geometry.with_mask(mask), y, gram, inverse)
+    for row in weights:
+        state = method.step(problem, state, row)
+    return state
 
 
-def _dim_level(light: Tensor) -> Tensor:
-    return DIM * usual_peak(light[None])[0]
+def _dim_level(light: Tensor, share: float) -> Tensor:
+    return share * usual_peak(light[None])[0]
 
 
-def _first_guess(camera: CASSI, y: Tensor) -> Tensor:
+def _first_guess(camera: CASSI, y: Tensor, dim: float) -> Tensor:
     """Each voxel takes the grey level that its detector pixel reports. Unlike Φᵀy, this shows no mask pattern."""
     flat = flat_field(camera)[0]
-    return camera.with_mask(torch.ones_like(camera.mask)).adjoint(y / flat.clamp_min(_dim_level(flat)))
+    return camera.with_mask(torch.ones_like(camera.mask)).adjoint(y / flat.clamp_min(_dim_level(flat, dim)))

@@ -14,7 +14,7 @@ from cassi_fast import io
 from cassi_fast.models.config import ModelConfig
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.reconstruction.checks import scaled_masks
-from cassi_fast.reconstruction.runners import Network
+from cassi_fast.reconstruction.runners import Learned
 from cassi_fast.training.recipe import Recipe
 from cassi_fast.training.samples import Samples, batch_camera
 from cassi_fast.training.scenes import Scene, list_cubes, natural_wavelengths, prepare_scene
@@ -34,6 +34,7 @@ class Data:
         if both := set(validation) & {*data, *textures}:
             raise ValueError(f"expected validation cubes that are not trained on, got {min(both)} for both")
         wavelengths = config.wavelengths or (natural_wavelengths(data[0], config.bands) if data else None)
+        self.wavelengths = wavelengths
         scenes, self._held_out = (
             [prepare_scene(path, folder, recipe.peak, config.bands, wavelengths) for path in _tracked(paths)]
             for paths in (data, validation)
@@ -52,7 +53,7 @@ class Data:
         """The mask is scaled as `reconstruct` will scale it for the trained model."""
         rig = CASSI(io.read_mask(path, bands=bands), sheared=recipe.sheared, **self._geometry)
         _check_size(path, rig.scene_shape, recipe.crop)
-        return rig.with_mask(scaled_masks(rig, 1, Network.mask_peaks, rig.mask.device)[0])
+        return rig.with_mask(scaled_masks(rig, 1, Learned.mask_peaks, rig.mask.device)[0])
 
     def _case(self, scene: Scene) -> tuple[CASSI, Tensor]:
         cube = scene.array()

@@ -51,10 +51,12 @@ class Muon(torch.optim.Optimizer):
             if not weights:
                 continue
             gradient = torch.stack([weight.grad for weight in weights]).flatten(2).nan_to_num_(0, 0, 0)
-            state = self.state[weights[0]]
-            if not state:
-                state["momentum"] = torch.zeros_like(gradient)
-            momentum = state["momentum"].lerp_(gradient, (1 - MOMENTUM) * taken)
+            for weight in weights:
+                if not self.state[weight]:
+                    self.state[weight]["momentum"] = torch.zeros_like(gradient[0])
+            momenta = [self.state[weight]["momentum"] for weight in weights]
+            momentum = torch.stack(momenta).lerp_(gradient, (1 - MOMENTUM) * taken)
+            torch._foreach_copy_(momenta, momentum.unbind())
             update = orthogonalised(torch.lerp(gradient, momentum, MOMENTUM))
             update = 0.2 * math.sqrt(max(update.shape[1:])) * update.reshape(-1, *weights[0].shape)
             if group["weight_decay"]:

@@ -43,6 +43,11 @@ def _as_stored(keywords: dict[str, Any]) -> dict[str, Any]:
     return json.loads(json.dumps(listed))
 
 
+def _as_name(network: Any) -> Any:
+    return f"{network.__module__}:{network.__qualname__}" if isinstance(network, type) else network
+
+
+ClassName = Annotated[str, BeforeValidator(_as_name)]
 Keywords = Annotated[dict[str, Any], AfterValidator(_as_stored)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Location = Annotated[Path, AfterValidator(Path.resolve)]
@@ -56,7 +61,7 @@ class Recipe(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    network: Literal["ldm-dun", "tep-net"] = Field("ldm-dun", description="The model to train.")
+    network: ClassName = Field("ldm-dun", description="One of ours, such as tep-net, or MODULE:CLASS for your own.")
     model: Keywords = Field({}, description="Keywords of the model's constructor, such as stages=5 or step=1.")
     start_from: Location | None = Field(None, description="Fine-tune this checkpoint, ours or a published one.")
 

@@ -12,9 +12,10 @@ from filelock import FileLock, Timeout
 
 from cassi_fast.io import atomic_write
 from cassi_fast.models import checkpoints
+from cassi_fast.training.migration import from_version_1
 from cassi_fast.training.recipe import ADJUSTABLE, Recipe, read_recipe
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Run:
@@ -59,8 +60,11 @@ class Run:
             return None
         try:
             state = checkpoints.read_pickle(self.state_file)
-            if (version := state.get("format_version")) != FORMAT_VERSION:
-                raise ValueError(f"expected format version {FORMAT_VERSION}, got {version}; update cassi_fast")
+            version = state.get("format_version") if isinstance(state, dict) else None
+            if version == 1:
+                return from_version_1(state)
+            if version != FORMAT_VERSION:
+                raise ValueError(f"expected format version {FORMAT_VERSION} or older, got {version}; update cassi_fast")
         except ValueError as error:
             raise ValueError(f"{self.state_file}: {error}") from error
         return state

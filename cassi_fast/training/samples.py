@@ -9,7 +9,6 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional as F
 
-from cassi_fast.models.ldm_dun.prior import TOKEN_WIDTH, TOKENS
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.training import synthetic
 from cassi_fast.training.recipe import Recipe
@@ -22,7 +21,6 @@ class Sample(NamedTuple):
     y: Tensor
     mask: Tensor
     truth: Tensor
-    noise: Tensor  # the diffusion's ε
 
 
 def shot_noise(y: Tensor, bits: float, random: Generator) -> Tensor:
@@ -66,7 +64,7 @@ class Samples(torch.utils.data.Dataset[Sample]):
             )
         else:
             y = self.camera.with_mask(mask[None])(truth)
-        return Sample(y, mask, truth, torch.from_numpy(random.standard_normal((TOKENS, TOKEN_WIDTH), np.float32)))
+        return Sample(y, mask, truth)
 
     def _scene(self, random: Generator) -> np.ndarray:
         recipe, kind = self.recipe, random.random()

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from cassi_fast.io.reading import ESTIMATE_NAMES, Source
 from cassi_fast.io.writing import check_outputs
 from cassi_fast.physics.dispersion import Axis
 from cassi_fast.plots.points import Point
-from cassi_fast.reconstruction import Reconstructor, Weights
+from cassi_fast.reconstruction import Weights
 
 from .batch import BatchError, Sources, for_each, listed, log, name_of, partners
 from .blind_scores import blind_judges
@@ -50,6 +51,8 @@ def evaluate(
     method: str | None = None,
     weights: Weights | None = None,
     stages: int | None = None,
+    network: str | None = None,
+    model: dict[str, Any] | None = None,
     device: str | None = None,
     precision: str | None = None,
     step: float | None = None,
@@ -72,6 +75,7 @@ def evaluate(
 
     Given only a ``mask``, or a ``TSA_simu_data`` folder, the cubes are scenes instead: each is measured, reconstructed
     with ``method`` or ``weights``, and scored. ``out`` is a ``.csv`` or ``.json`` file, and ``pictures`` a folder.
+    ``network`` and ``model`` are as for `reconstruct_files`.
     """
     given = listed(cubes, lambda source: [Path(source)])
     protocol = len(given) == 1 and (given[0] / "Truth").is_dir() and truth is None and measurement is None
@@ -80,7 +84,7 @@ def evaluate(
     simulating = mask is not None and truth is None and measurement is None
     if measurement is not None and mask is None:
         raise ValueError("expected --mask to go with --measurement")
-    if not simulating and (method or weights is not None):
+    if not simulating and (method or network or weights is not None):
         raise ValueError("--method and --weights reconstruct scenes: expected --mask, and no --truth or --measurement")
     if not (simulating or truth or measurement or iqa):
         raise ValueError("expected --truth, --measurement with --mask, --iqa, or scenes to measure through a --mask")
@@ -90,7 +94,7 @@ def evaluate(
     names = _unique_names(sources)
     truths = partners(sources, truth, find_cubes, "truth") if truth else []
     frames = partners(sources, measurement, find_frames, "measurement") if measurement else []
-    solve = Method(weights, stages, method=method, device=device, precision=precision)
+    solve = Method(weights, stages, network, model, method=method, device=device, precision=precision)
     sheets = [Path(pictures, f"{name}.png") for name in names] if pictures else []
     if out is not None:
         check_suffix(Path(out), (".csv", ".json"))
@@ -117,7 +121,7 @@ def evaluate(
         scene = scene if resample is None else scene.resampled(resample)
         camera = cameras(scene)
         frame = camera(torch.from_numpy(scene.data))
-        cube = _as_published(solve(camera), frame) if protocol else solve(camera)(frame)
+        cube = solve(camera).as_published(frame) if protocol else solve(camera)(frame)
         return _Case(Cube(cube.numpy(), camera.wavelengths), scene.data, frame.numpy())
 
     def stored(index: int) -> _Case:
@@ -169,14 +173,3 @@ def _unique_names(sources: Sequence[Path]) -> list[str]:
     if len(set(names)) < len(names):
         raise ValueError(f"expected inputs with different names, got {max(names, key=names.count)} more than once")
     return names
-
-
-@torch.no_grad()
-def _as_published(reconstructor: Reconstructor, frame: torch.Tensor) -> torch.Tensor:
-    """The network's own output: the benchmark's protocol does not adjust the exposure of dark scenes."""
-    model, device = reconstructor.model, reconstructor.device
-    if model is None or model.config.scaling == "peak":
-        return reconstructor(frame)
-    camera = reconstructor.camera.with_mask(reconstructor.camera.mask.to(device))
-    with reconstructor.autocast():
-        return model(frame[None].to(device), camera)[0].float().cpu()

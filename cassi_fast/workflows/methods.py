@@ -7,6 +7,8 @@ import torch
 
 import cassi_fast
 from cassi_fast.io.geometry import Geometry
+from cassi_fast.models.interface import check_model, config_of
+from cassi_fast.models.registry import find_network
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.reconstruction import Reconstructor, Weights
 
@@ -16,13 +18,26 @@ from .batch import Fatal, log
 class Method:
     """Loads the weights once, before the camera is known, since they can tell its ``geometry``."""
 
-    def __init__(self, weights: Weights | None, stages: int | None, **settings: Any) -> None:
+    def __init__(
+        self,
+        weights: Weights | None,
+        stages: int | None,
+        network: str | None = None,
+        keywords: dict[str, Any] | None = None,
+        **settings: Any,
+    ) -> None:
         self.weights_file = weights if isinstance(weights, str | os.PathLike) else None
-        model: Any = cassi_fast.load(self.weights_file, stages=stages) if self.weights_file else weights
+        model: Any = weights
+        if self.weights_file:
+            into = find_network(network) if network else None
+            model = cassi_fast.load(self.weights_file, into=into, **{"stages": stages} | (keywords or {}))
+        elif network or keywords:
+            raise ValueError(f"expected a --weights file to go with {'--network' if network else '--model'}, got none")
         self.geometry = None
         if model is not None:
-            config = model.config
-            self.geometry = Geometry(None, None, config.offsets, config.axis, config.wavelengths, "the weights")
+            check_model(model)
+            if config := config_of(model):
+                self.geometry = Geometry(None, None, config.offsets, config.axis, config.wavelengths, "the weights")
         self._settings = {name: value for name, value in settings.items() if value is not None}
         self._settings |= {"weights": model, "stages": stages}
         if self.weights_file:
@@ -37,6 +52,7 @@ class Method:
                 raise Fatal(error) from error
             origin = "training-free"
             if self._reconstructor.model is not None:
-                origin = "built-in weights" if self.geometry is None else f"weights {self.weights_file or 'as given'}"
+                is_given = self._settings["weights"] is not None
+                origin = f"weights {self.weights_file or 'as given'}" if is_given else "built-in weights"
             log.info("method: %s (%s) on %s", self._reconstructor.method, origin, self._reconstructor.device)
         return self._reconstructor

@@ -29,6 +29,8 @@ def reconstruct_files(
     method: str | None = None,
     weights: Weights | None = None,
     stages: int | None = None,
+    network: str | None = None,
+    model: dict[str, Any] | None = None,
     device: str | None = None,
     precision: str | None = None,
     bands: int | None = None,
@@ -48,13 +50,14 @@ def reconstruct_files(
 ) -> list[Path]:
     """Write the cube behind each measurement, with a picture beside it, and return the cubes' files.
 
-    ``options`` are the settings of a training-free method, such as ``iterations``.
+    ``options`` are the settings of a training-free method, such as ``iterations``. For a file with the weights of a
+    network of your own, ``network`` is its ``module:Class``, and ``model`` has keywords that the file lacks.
     """
     calibration = [source for source in (mask, dark, bad_pixels) if source is not None]
     sources = listed(measurements, lambda source: find_frames(source, but=calibration))
     outputs = output_paths(sources, out, format)
     pictures = [_picture_path(output, source) for output, source in zip(outputs, sources, strict=True) if picture]
-    solve = Method(weights, stages, method=method, device=device, precision=precision, **options)
+    solve = Method(weights, stages, network, model, method=method, device=device, precision=precision, **options)
     check_outputs(outputs + pictures, [*sources, *calibration, solve.weights_file], overwrite)
     captures = Captures(
         mask,

@@ -1,4 +1,6 @@
 import json
+import sys
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
@@ -7,11 +9,19 @@ import safetensors.torch
 import torch
 
 import cassi_fast as cf
+from cassi_fast.models.description import VERSION_1_WARM_START
+from cassi_fast.models.warm_start import WarmStart
 from tests import golden
+from tests.networks import Awkward, Brighter, Plain
+
+
+def small(kind=cf.LDMDUN, **settings):
+    return kind(2, **{"bands": 4, "width": 8, "projection": "hqs", "prior": "none"} | settings)
+
 
 MODELS = {
     "ldm-dun": lambda: cf.LDMDUN(1, bands=4, width=8, step=-1, axis="height", scaling="peak"),
-    "warm start": lambda: cf.LDMDUN(2, bands=4, width=8, projection="hqs", prior="none", warm_start=3),
+    "warm start": lambda: cf.WarmStarted(small(), iterations=3, momentum=0.5, cycles=(0.2, 0.2)),
     "tep-net": lambda: cf.TEPNet(2, offsets=[0, 1.5, 2.25, 4], wavelengths=[450, 500, 550, 600], shuffle_groups=4),
 }
 
@@ -68,9 +78,11 @@ def test_loading_runs_no_code(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda header, _: header.update(format_version=2), "format version 1, got 2"),
+        (lambda header, _: header.update(format_version=3), "format version 2 or older, got 3"),
         (lambda header, _: header.update(network="other"), "known model"),
         (lambda header, _: header["config"].update(width=64), "fit its configuration"),
+        (lambda header, _: header["config"].update(depth=1), "got depth"),
+        (lambda header, _: header.pop("config"), "damaged"),
         (lambda _, tensors: tensors.popitem(), "fit its configuration"),
         (lambda _, tensors: tensors["stages.0.mapping"].fill_(torch.nan), "finite weights"),
     ],
@@ -105,3 +117,98 @@ def test_other_mistakes_are_named(saved):
     safetensors.torch.save_file({"weight": torch.ones(1)}, saved)
     with pytest.raises(ValueError, match="without a configuration"):
         cf.load(saved)
+
+
+def same_function(one, other):
+    camera = cf.CASSI(torch.rand(8, 8), bands=4)
+    y = camera(torch.rand(2, 4, 8, 8))
+    return torch.equal(one.eval()(y, camera), other(y, camera))
+
+
+def test_a_warm_start_saves_every_setting_of_its_solver(tmp_path):
+    cf.save(MODELS["warm start"](), tmp_path / "model.safetensors")
+    with safetensors.safe_open(tmp_path / "model.safetensors", "pt") as file:
+        saved = json.loads(file.metadata()["cassi_fast"])["warm_start"]
+    assert saved.keys() == {field.name for field in fields(WarmStart)} == {"iterations", *VERSION_1_WARM_START}
+    assert saved["momentum"] == 0.5
+    with pytest.raises(ValueError, match="with the warm start"):
+        cf.load(tmp_path / "model.safetensors", into=small())
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, torch.nn.DataParallel], ids=["bare", "wrapped"])
+def test_any_module_comes_back_into_another(tmp_path, wrap):
+    model, camera = Awkward(), cf.CASSI(torch.rand(8, 8), bands=4)
+    model(torch.rand(2, 8, 14), camera)  # moves the batch statistics
+    cf.save(wrap(model), tmp_path / "model.safetensors")
+    fresh = Awkward()
+    assert cf.load(tmp_path / "model.safetensors", into=fresh) is fresh
+    assert same_function(model, fresh) and fresh.tied.weight is fresh.mix.weight
+    assert same_function(model, cf.load(tmp_path / "model.safetensors", into=Awkward))
+    with pytest.raises(ValueError, match=r"tests\.networks:Awkward; name that class"):
+        cf.load(tmp_path / "model.safetensors")
+    with pytest.raises(ValueError, match="fit its configuration"):
+        cf.load(tmp_path / "model.safetensors", into=Awkward(width=8))
+    with pytest.raises(ValueError, match=r"like the saved tests\.networks:Awkward"):
+        cf.load(tmp_path / "model.safetensors", into=Plain(4))
+
+
+@pytest.mark.parametrize("name", ["bare.pth", "bare.safetensors"])
+def test_a_bare_state_dict_needs_its_class(tmp_path, name):
+    model = Plain(4)
+    (torch.save if name.endswith("pth") else safetensors.torch.save_file)(model.state_dict(), tmp_path / name)
+    assert same_function(model, cf.load(tmp_path / name, into=Plain, bands=4))
+    with pytest.raises(ValueError, match="without a configuration"):
+        cf.load(tmp_path / name)
+
+
+def changed(change):
+    model = small(projection="gap")
+    change(model)
+    return model
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: small(Brighter, projection="gap", gain=3),
+        lambda: cf.WarmStarted(small(Brighter, projection="gap"), iterations=2),
+        lambda: changed(lambda model: setattr(model.projections[0], "step", torch.nn.Identity())),
+        lambda: changed(lambda model: setattr(model.projections[1], "forward", lambda v, y, camera: v)),
+        lambda: changed(lambda model: model.projections.insert(0, model.projections[0])),
+    ],
+    ids=["subclass", "wrapped subclass", "replaced part", "replaced method", "added part"],
+)
+def test_a_changed_network_never_loads_as_the_plain_one(tmp_path, make):
+    cf.save(make(), tmp_path / "model.safetensors")
+    for into in (None, small(projection="gap"), cf.LDMDUN):
+        with pytest.raises(ValueError, match=r"expected a known model|like the saved|got gain"):
+            cf.load(tmp_path / "model.safetensors", into=into)
+    assert not cf.load(tmp_path / "model.safetensors", into=make()).training
+
+
+def test_a_changed_setting_of_a_part_is_noticed(tmp_path):
+    model = cf.LDMDUN(1, bands=4, width=8, phase=1)
+    next(part for part in model.modules() if isinstance(part, torch.nn.LayerNorm)).eps = 0.1
+    cf.save(model, tmp_path / "model.safetensors")
+    with pytest.raises(ValueError, match="expected a known model"):
+        cf.load(tmp_path / "model.safetensors")
+
+
+def test_a_subclass_keeps_its_own_keywords_and_takes_the_plain_weights(tmp_path):
+    model = Brighter(gain=3, stages=1, bands=4, width=8, phase=1).start_phase_two()
+    assert (type(model), model.gain, model.config.phase) == (Brighter, 3, 2)
+    cf.save(model, tmp_path / "model.safetensors")
+    assert same_function(model, cf.load(tmp_path / "model.safetensors", into=Brighter))
+    cf.save(plain := small(), tmp_path / "plain.safetensors")
+    assert same_function(plain, cf.load(tmp_path / "plain.safetensors", into=Brighter, gain=1))
+    with pytest.raises(ValueError, match="the saved scaling = mean, got peak"):
+        cf.load(tmp_path / "plain.safetensors", into=small(Brighter, scaling="peak"))
+
+
+def test_loading_imports_nothing_that_the_file_names(saved, monkeypatch):
+    (saved.parent / "named_in_a_file.py").write_text("from tests.networks import Plain")
+    monkeypatch.syspath_prepend(saved.parent)
+    edit(saved, lambda header, _: header.update(network="named_in_a_file:Plain"))
+    with pytest.raises(ValueError, match="named_in_a_file:Plain"):
+        cf.load(saved)
+    assert "named_in_a_file" not in sys.modules

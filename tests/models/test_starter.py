@@ -36,6 +36,7 @@ def test_the_recipe_makes_this_network():
     fresh = first_model(read_recipe(STARTER_WEIGHTS.with_suffix(".toml"), synthetic=1, recoloured=0))
     config = cf.load(STARTER_WEIGHTS).config
     assert vars(fresh.config) | {"wavelengths": cf.io.BENCHMARK_WAVELENGTHS} == vars(config)
+    assert fresh.solver == cf.load(STARTER_WEIGHTS).solver
     assert STARTER_WEIGHTS.stat().st_size < 8e6
 
 

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import pytest
 import torch
 
@@ -5,14 +8,15 @@ import cassi_fast as cf
 from benchmarks.reference import Reference
 from cassi_fast.ops.replay import EAGER_CALLS
 from cassi_fast.reconstruction import starter
+from tests.networks import Awkward, Plain
 from tests.solvers.scenes import error, measured
 
 
-def small(**settings):
+def small(warm_start=0, **settings):
     model = cf.LDMDUN(2, **{"bands": 8, "width": 8, "projection": "gap", "prior": "none"} | settings)
     for denoiser in model.denoisers:
         torch.nn.init.normal_(denoiser.get_parameter("mapping"), std=0.1)
-    return model.requires_grad_(False)
+    return (cf.WarmStarted(model, iterations=warm_start) if warm_start else model).requires_grad_(False)
 
 
 def published(folder, variant, **settings):
@@ -106,8 +110,8 @@ def test_replays_follow_the_weights_and_the_mask(replaying_device, settings):
         for _ in range(EAGER_CALLS + 2):
             camera.mask.copy_(camera.mask.roll(1, 0))
             cube = reconstructor(camera(truth))
-        assert error(cube, cf.reconstruct(camera(truth), camera, weights=model)) < 1e-5
-        model.denoisers[-1].get_parameter("mapping").mul_(2)
+        assert error(cube, cf.Reconstructor(camera, weights=model)(camera(truth))) < 1e-5
+        getattr(model, "network", model).denoisers[-1].get_parameter("mapping").mul_(2)
 
 
 def test_the_starter_weights_and_their_warm_start_replay(replaying_device):
@@ -117,6 +121,73 @@ def test_the_starter_weights_and_their_warm_start_replay(replaying_device):
     for _ in range(EAGER_CALLS + 1):
         reconstructor(y.flip(0))
     assert error(reconstructor(y), first) < 1e-4
+
+
+@pytest.mark.parametrize("source", ["model", "file", "built in"])
+def test_repeated_calls_of_the_function_replay_and_follow_changes(recorded_graphs, tmp_path, monkeypatch, source):
+    camera, _, truth = measured(height=16, width=16)
+    model, path = small(warm_start=2), tmp_path / "model.safetensors"
+    monkeypatch.setattr(starter, "STARTER_WEIGHTS", path)
+    weights = {"model": model, "file": path, "built in": None}[source]
+    for graphs in (1, 2):
+        cf.save(model, path)
+        for _ in range(EAGER_CALLS + 2):
+            camera = camera.with_mask(camera.mask.roll(1, 0))
+            cube = cf.reconstruct(camera(truth), camera, weights=weights)
+        assert [graph.replays for graph in recorded_graphs] == [2] * graphs
+        assert torch.equal(cube, cf.Reconstructor(camera, weights=weights)(camera(truth)))
+        model.network.denoisers[-1].get_parameter("mapping").mul_(2)
+
+
+def test_the_function_follows_a_camera_with_other_optics(recorded_graphs):
+    model, truth = Plain(8), torch.rand(8, 8, 8)
+    model.replayable = True
+    for step in (1, -1):
+        camera = cf.CASSI(torch.rand(8, 8), bands=8, step=step)
+        for _ in range(EAGER_CALLS + 2):
+            cube = cf.reconstruct(camera(truth), camera, weights=model)
+        assert torch.equal(cube, model(camera(truth[None]), camera)[0])
+    assert len(recorded_graphs) == 2
+
+
+@pytest.mark.parametrize("kind", ["own", "hooked"])
+def test_other_peoples_python_runs_in_every_call(recorded_graphs, kind):
+    camera, y, _ = measured(height=16, width=16)
+    model = Plain(8) if kind == "own" else small()
+    if kind == "hooked":
+        model.denoisers[0].register_forward_hook(lambda *_: None)
+    for _ in range(EAGER_CALLS + 1):
+        cf.reconstruct(y, camera, weights=model)
+    assert not recorded_graphs
+
+
+def test_any_module_runs_in_evaluation_mode_and_is_left_as_it_was():
+    camera, y, _ = measured(4)
+    model = Awkward()
+    model.mix.eval()
+    before, expected = copy.deepcopy(model), copy.deepcopy(model).eval()(y[None], camera)[0]
+    reconstructor = cf.Reconstructor(camera, weights=model)
+    assert reconstructor.method == "Awkward"
+    assert torch.equal(reconstructor(y), expected)
+    assert torch.equal(pickle.loads(pickle.dumps(reconstructor))(y), expected)
+    assert [part.training for part in model.modules()] == [part.training for part in before.modules()]
+    torch.testing.assert_close(model.state_dict(), before.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("result", "message"), [(lambda x: x, None), (lambda x: x[:, :1], r"got \(1, 1, "), (lambda x: [x], "got a list")]
+)
+def test_a_module_without_weights_serves_if_it_returns_cubes(result, message):
+    class Adjoint(torch.nn.Module):
+        def forward(self, y, camera):
+            return result(camera.adjoint(y))
+
+    camera, y, _ = measured()
+    if message:
+        with pytest.raises(ValueError, match=f"expected Adjoint to return cubes.*{message}"):
+            cf.reconstruct(y, camera, weights=Adjoint())
+    else:
+        assert error(cf.reconstruct(4095 * y, camera, weights=Adjoint()), 4095 * camera.adjoint(y)) < 1e-6
 
 
 @pytest.mark.gpu

@@ -1,8 +1,14 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
+import torch
+from safetensors.torch import load_file
 from scipy.ndimage import gaussian_filter
 
 from cassi_fast.training.recipe import read_recipe
+from cassi_fast.training.step import Stepper
 
 BANDS = 4
 TINY = {"stages": 1, "bands": BANDS, "width": 8, "projection": "hqs"}
@@ -30,3 +36,25 @@ def recipe(files):
         return read_recipe(**short | sources | settings)
 
     return make
+
+
+def assert_same_weights(one, other):
+    torch.testing.assert_close(load_file(one), load_file(other), rtol=0, atol=0)
+
+
+def after_steps(monkeypatch, count, action):
+    step, seen = Stepper.__call__, []
+
+    def counted(*arguments):
+        seen.append(step(*arguments))
+        if len(seen) == count:
+            action()
+        return seen[-1]
+
+    monkeypatch.setattr(Stepper, "__call__", counted)
+
+
+def torchrun(*arguments):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    local = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    subprocess.run([*launcher, *local, *arguments], check=True, timeout=600)

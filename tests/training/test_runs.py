@@ -17,28 +17,11 @@ from benchmarks.reference import Reference
 from cassi_fast.cli import main
 from cassi_fast.training.recipe import read_recipe
 from cassi_fast.training.run import Run
-from cassi_fast.training.step import Stepper
 from cassi_fast.training.trainer import first_model, train
 
-from .conftest import BANDS, TINY
+from .conftest import BANDS, TINY, after_steps, assert_same_weights, torchrun
 
 TEP_NET = {"network": "tep-net", "model": {"stages": 1, "blocks": 1, "width": 16, "bands": BANDS}}
-
-
-def assert_same_weights(one, other):
-    torch.testing.assert_close(cf.load(one).state_dict(), cf.load(other).state_dict(), rtol=0, atol=0)
-
-
-def after_steps(monkeypatch, count, action):
-    step, seen = Stepper.__call__, []
-
-    def counted(*arguments):
-        seen.append(step(*arguments))
-        if len(seen) == count:
-            action()
-        return seen[-1]
-
-    monkeypatch.setattr(Stepper, "__call__", counted)
 
 
 def command(recipe, folder):
@@ -137,10 +120,8 @@ def test_a_full_disk_leaves_the_last_checkpoint_intact(recipe, tmp_path, monkeyp
 
 
 def test_two_processes_match_one_with_twice_the_batch(recipe, tmp_path):
-    settings = {"model": TINY, "accumulate": 2, "epoch_samples": 8, "epochs": 1, "learning_rate": 1e-3}
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-    local = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    subprocess.run([*torchrun, *local, *command(recipe(**settings), tmp_path)], check=True, timeout=600)
+    settings = {"accumulate": 2, "epoch_samples": 16, "epochs": 1, "learning_rate": 1e-3}
+    torchrun(*command(recipe(**settings), tmp_path))
     single = recipe(batch_size=2, **settings)
     start, one, two = (
         torch.nn.utils.parameters_to_vector(model.denoisers.parameters())
@@ -203,6 +184,6 @@ def test_a_finished_run_can_be_made_longer(recipe, tmp_path):
 
 @pytest.mark.parametrize("samples", [3, 1000])
 def test_a_run_without_finite_losses_fails(recipe, tmp_path, monkeypatch, samples):
-    monkeypatch.setattr(Stepper, "_step", lambda *_: torch.tensor(math.nan))
+    monkeypatch.setattr(cf.TEPNet, "loss", lambda self, y, camera, truth: math.nan * self(y, camera).sum())
     with pytest.raises(ValueError, match="expected a finite loss"):
         train(recipe(epoch_samples=samples, **TEP_NET), tmp_path)

@@ -17,7 +17,7 @@ def setting(recipe, count=2, device="cpu"):
     torch.nn.init.normal_(model.stages[0].mapping, std=0.1)
     mask, truth = torch.rand(count, 1, 16, 16), torch.rand(count, BANDS, 16, 16)
     camera = cf.CASSI(mask, bands=BANDS)
-    return Stepper(model, camera, recipe), camera, (camera(truth), mask, truth, torch.zeros(count, 16, 256))
+    return Stepper(model, camera, recipe), camera, (camera(truth), mask, truth)
 
 
 def test_steps_match_a_plain_loop_of_clipping_adam_and_averaging(recipe):
@@ -34,7 +34,9 @@ def test_steps_match_a_plain_loop_of_clipping_adam_and_averaging(recipe):
         average = {name: decay * average[name] + (1 - decay) * new for name, new in model.state_dict().items()}
         torch.testing.assert_close(stepper(sample, 1e-2), loss)
     torch.testing.assert_close(stepper.model.state_dict(), model.state_dict())
-    torch.testing.assert_close(stepper.averaged_weights(), average)
+    with stepper.averaged():
+        torch.testing.assert_close(stepper.model.state_dict(), average)
+    torch.testing.assert_close(stepper.model.state_dict(), model.state_dict())
 
 
 def test_accumulated_batches_give_the_gradient_of_one_large_batch(recipe):
@@ -55,7 +57,7 @@ def test_a_non_finite_loss_changes_neither_weights_nor_optimiser(recipe, optimis
     before = copy.deepcopy(stepper.state_dict())
     truth = sample[2].clone()
     truth[0, 0, 0, 0] = poison
-    assert stepper((*sample[:2], truth, sample[3]), 1e-2).isnan()
+    assert stepper((*sample[:2], truth), 1e-2).isnan()
     for part in ("weights", "optimisers"):
         torch.testing.assert_close(stepper.state_dict()[part], before[part], rtol=0, atol=0)
     assert stepper(sample, 1e-2).isfinite()
@@ -79,6 +81,34 @@ def test_an_overflowing_loss_scale_is_lowered_until_steps_are_taken(recipe):
     with cf.backend("torch"):
         taken = [bool(stepper(sample, 1e-3).isfinite()) for _ in range(14)]
     assert not taken[0] and taken[-1]
+
+
+@pytest.mark.parametrize("optimiser", ["adam", "muon"])
+def test_replayed_steps_are_the_eager_ones(recipe, optimiser, request):
+    def states():
+        torch.manual_seed(0)
+        stepper, _, sample = setting(recipe(optimiser=optimiser, accumulate=2))
+        for step in range(7):
+            stepper([tensor.roll(step, -2) for tensor in sample], 1e-3 * step)
+        return stepper.state_dict()
+
+    eager, graphs = states(), request.getfixturevalue("recorded_graphs")
+    torch.testing.assert_close(states(), eager, rtol=0, atol=0)
+    assert [graph.replays for graph in graphs] == [4]
+
+
+@pytest.mark.parametrize("optimiser", ["adam", "muon"])
+def test_a_state_fits_a_model_that_lists_its_weights_in_another_order(recipe, optimiser):
+    stepper, camera, sample = setting(recipe(optimiser=optimiser))
+    stepper(sample, 1e-2)
+    model = copy.deepcopy(stepper.model)
+    for part in model.modules():
+        part._parameters, part._modules = (dict(reversed(named.items())) for named in (part._parameters, part._modules))
+    other = Stepper(model, camera, recipe(optimiser=optimiser))
+    other.load_state_dict(copy.deepcopy(stepper.state_dict()))
+    for each in (stepper, other):
+        each(sample, 1e-2)
+    torch.testing.assert_close(other.state_dict(), stepper.state_dict())
 
 
 @pytest.mark.gpu

@@ -22,7 +22,6 @@ class LDMDUNConfig(ModelConfig):
         width: the denoiser's channels at full size, a multiple of 2 from 8 up.
         phase: 1 takes the prior from the true cube; 2 generates it by diffusion.
         diffusion_training: "joint" trains through all diffusion steps; "separate" trains them to predict the noise.
-        warm_start: iterations of the training-free "spectral-tv" whose result the first stage starts from.
     """
 
     stages: int = 3
@@ -34,7 +33,6 @@ class LDMDUNConfig(ModelConfig):
     width: int = 28
     phase: Literal[1, 2] = 2
     diffusion_training: Literal["joint", "separate"] = "joint"
-    warm_start: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -42,8 +40,6 @@ class LDMDUNConfig(ModelConfig):
             raise ValueError(f"expected at least one stage, got {self.stages}")
         if self.width < 8 or self.width % 2:
             raise ValueError(f"expected an even width of at least 8, got {self.width}")
-        if self.warm_start and self.projection == "learned":
-            raise ValueError('the learned projection starts from the measurement; a warm start needs projection="gap"')
         if self.projection == "learned" and any(offset % 1 for offset in self.offsets):
             raise ValueError('the learned projection expects whole offsets; use projection="gap" for fractional ones')
 

@@ -1,24 +1,24 @@
 """The whole network: a prior, then stages of a projection and a denoiser."""
 
 import itertools
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from cassi_fast.models.inputs import charbonnier, checked_measurement, checked_truth, first_estimate, scaled_band_sum
+from cassi_fast.models.interface import Network
 from cassi_fast.models.projections import make_projection
 from cassi_fast.physics.camera import CASSI
 
 from .config import LDMDUNConfig
 from .denoiser import Denoiser
 from .prior import TOKEN_WIDTH, TOKENS, Diffusion, LatentEncoder, TokenReduction
-from .warm_start import begin_nearly_linear, warm_start
 
 
-class LDMDUN(nn.Module):
+class LDMDUN(Network):
     """LDM-DUN (Wu, Lu, Fu and Yuan, ECCV 2024), for scenes of any size.
 
     Takes the geometry as `CASSI` does (``bands``, ``step`` or ``offsets``, ``axis``, ``wavelengths``), and the fields
@@ -34,6 +34,8 @@ class LDMDUN(nn.Module):
     torch.Size([1, 8, 16, 16])
     """
 
+    Config = LDMDUNConfig
+    config: LDMDUNConfig
     fixed_noise: Tensor
 
     def __init__(self, stages: int = 3, **settings: Any) -> None:
@@ -44,8 +46,6 @@ class LDMDUN(nn.Module):
         with_prior = {"all": sets, "last": sets[-1:], "none": ()}[config.prior]
         self.projections = nn.ModuleList(make_projection(config.projection, config.bands, first=i == 0) for i in sets)
         self.denoisers = nn.ModuleList(Denoiser(config, first=i == 0, with_prior=i in with_prior) for i in sets)
-        for denoiser in self.denoisers if config.warm_start else ():
-            begin_nearly_linear(denoiser)
         if config.prior == "none":
             return
         self.token_reductions = nn.ModuleList([TokenReduction(TOKENS), TokenReduction(TOKENS // 4)])
@@ -70,7 +70,7 @@ class LDMDUN(nn.Module):
 
         ``noise`` (16, 256), or one for each sample, starts the diffusion; by default it is always the same.
         ``truth`` is for a phase-1 model, which takes its prior from the true cube.
-        ``start`` is the result of the warm start, in the measurement's units, if the caller already has it.
+        ``start`` are cubes in the measurement's units for the first stage to start from.
         """
         scaled, unit = self._scaled(y, camera)
         if len(scaled) == 0:  # PyTorch's pixel shuffles get the shapes of an empty batch wrong
@@ -86,12 +86,13 @@ class LDMDUN(nn.Module):
                     "use the phase-2 weights, or pass truth="
                 )
             z = self.truth_encoder(torch.cat([checked_truth(truth, estimate, unit), estimate], 1))
-        x = self._start(scaled, camera, estimate) if start is None else checked_truth(start, estimate, unit, "start")
-        x = self._unfold(scaled, camera, x, z)
+        x = self._unfold(scaled, camera, self._start(start, estimate, unit), z)
         x = x if unit is None else x / unit
         return x if y.ndim == 3 else x[0]
 
-    def loss(self, y: Tensor, camera: CASSI, truth: Tensor, *, noise: Tensor | None = None) -> Tensor:
+    def loss(
+        self, y: Tensor, camera: CASSI, truth: Tensor, *, noise: Tensor | None = None, start: Tensor | None = None
+    ) -> Tensor:
         """The training loss: Charbonnier on the cube and, in phase 2, on the prior. By default ``noise`` is fresh."""
         scaled, unit = self._scaled(y, camera)
         estimate = self._first_estimate(scaled, camera)
@@ -106,16 +107,35 @@ class LDMDUN(nn.Module):
             else:
                 z = self.diffusion(condition, noise, target)
                 prior_loss = charbonnier(z - target)
-        x = self._unfold(scaled, camera, self._start(scaled, camera, estimate), z)
+        x = self._unfold(scaled, camera, self._start(start, estimate, unit), z)
         return charbonnier(x - truth) + prior_loss
 
-    def start_phase_two(self) -> "LDMDUN":
-        """A phase-2 model with this phase-1 model's weights, and a fresh diffusion."""
-        if self.config.phase != 1:
-            raise ValueError("expected a phase-1 model, got one in phase 2")
-        model = LDMDUN(**asdict(self.config) | {"phase": 2}).to(next(self.parameters()))
-        model.load_state_dict(self.state_dict(), strict=False)
-        return model
+    @classmethod
+    def from_published(cls, contents: Any, **settings: Any) -> "LDMDUN | None":
+        from .published import from_published  # it imports this module
+
+        tensors = contents.get("model") if isinstance(contents, Mapping) else None
+        is_published = isinstance(tensors, Mapping) and "head_PM.embedding.weight" in tensors
+        return from_published(contents, settings.get("stages")) if is_published else None
+
+    def training_phase(self) -> Literal[1, 2] | None:
+        return None if self.config.prior == "none" else self.config.phase
+
+    @torch.no_grad()
+    def begin_nearly_linear(self) -> Self:
+        """Rescales fresh weights for learning small corrections to a good ``start``.
+
+        A block's branches see normalised input, so at their usual size they drown the cube, and training then shuts the
+        coarse levels off. Here they start small, and the path between the blocks keeps the cube's size.
+        """
+        for name, weight in (entry for denoiser in self.denoisers for entry in denoiser.named_parameters()):
+            if name.endswith(("feed_forward.project", "exchange.mix", "spectral.project", ".gain", ".offset")):
+                weight.mul_(0.02)
+            elif name.startswith(("downs", "ups")) and name.endswith("depthwise"):
+                weight.mul_(0.3)[..., 1, 1] += 1
+            elif name.startswith(("embedding", "downs", "ups", "block_interactions")):
+                weight.mul_(3**0.5)
+        return self
 
     def _scaled(self, y: Tensor, camera: CASSI) -> tuple[Tensor, Tensor | None]:
         """The batch that the stages see, and the factor (B, 1, 1, 1) from the caller's cubes to theirs, if any."""
@@ -127,8 +147,10 @@ class LDMDUN(nn.Module):
     def _first_estimate(self, y: Tensor, camera: CASSI) -> Tensor:
         return first_estimate(y, camera, margins=self.config.projection == "learned")
 
-    def _start(self, y: Tensor, camera: CASSI, estimate: Tensor) -> Tensor:
-        return warm_start(y, camera, self.config.warm_start) if self.config.warm_start else estimate
+    def _start(self, start: Tensor | None, estimate: Tensor, unit: Tensor | None) -> Tensor:
+        if start is not None and self.config.projection == "learned":
+            raise ValueError('the learned projection starts from the measurement; a warm start needs projection="gap"')
+        return estimate if start is None else checked_truth(start, estimate, unit, "start")
 
     def _noise(self, noise: Tensor, estimate: Tensor) -> Tensor:
         shape = (len(estimate), TOKENS, TOKEN_WIDTH)

@@ -1,9 +1,8 @@
-import pytest
+"""A stand-in for CUDA graphs."""
+
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-
-from cassi_fast.ops import replay
 
 
 class RecordedGraph(TorchDispatchMode):
@@ -42,18 +41,3 @@ class RecordedGraph(TorchDispatchMode):
                 for kept, fresh in zip(tree_leaves(result), tree_leaves(operation(*args, **kwargs)), strict=True):
                     if isinstance(kept, torch.Tensor):
                         kept.data.copy_(fresh)
-
-
-@pytest.fixture
-def recorded_graphs(monkeypatch):
-    """Makes ``Replay`` record on the CPU, and lists the graphs that it captures."""
-    monkeypatch.setattr(RecordedGraph, "captured", [], raising=False)
-    monkeypatch.setattr(replay, "CudaGraph", RecordedGraph)
-    return RecordedGraph.captured
-
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def replaying_device(request):
-    if request.param == "cpu":
-        request.getfixturevalue("recorded_graphs")
-    return request.param
