@@ -60,7 +60,7 @@ def test_the_measurement_is_the_band_sum_through_a_crop_of_the_mask(recipe, tmp_
     np.save(tmp_path / "mask.npy", stored)
     chosen = recipe(masks=tmp_path / "mask.npy", sheared=form == "sheared", crop=crop)
     samples = Data(chosen, ModelConfig.create(bands=BANDS, axis=axis), tmp_path).samples
-    y, mask, truth, _ = samples[0]
+    y, mask, truth = samples[0]
     assert np.isin(mask, stored.astype(np.float32)).all()
     expected = torch.zeros_like(y)
     along = int(axis == "width")
