@@ -1,5 +1,6 @@
 from . import io as io
 from . import metrics as metrics
+from . import nn as nn
 from . import plots as plots
 from .models.checkpoints import load as load
 from .models.checkpoints import save as save

@@ -1,13 +1,18 @@
-"""The table of the network's fused operations, with example arguments. It drives their tests and benchmarks."""
+"""The table of the networks' fused layers, with example arguments. It drives their tests and benchmarks."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from cassi_fast.ops.network import channel_attention, convolution, interactions, mobile, projection, trident
+from cassi_fast.models import projections
+from cassi_fast.models.ldm_dun import denoiser, mobile, prior, trident
+from cassi_fast.models.tep_net.blocks import AttentionBlock
+from cassi_fast.ops.fused import fused
+from cassi_fast.ops.fused.steps import convolve, gelu, unshuffle
 
 
 @dataclass
@@ -28,130 +33,122 @@ class Example:
         return Example(self.function, moved, self.options)
 
 
+@fused
+def convolution(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    *,
+    unshuffle_by: int = 1,
+    activate: bool = False,
+) -> Tensor:
+    """[unshuffle] → convolution → [GELU] → [+ residual]."""
+    x = convolve(x if unshuffle_by == 1 else unshuffle(x, unshuffle_by), weight, bias)
+    x = gelu(x) if activate else x
+    return x if residual is None else x + residual
+
+
+@fused
+def exchange(x: Tensor, spatial: Tensor, spectral: Tensor, gate: Tensor, mix: Tensor) -> Tensor:
+    """The pass of a Trident block that follows its gate."""
+    return (x + convolve(convolve(spatial, gate), mix)) + (x + spectral)
+
+
+@fused
+def prior_output(t: Tensor, features: Tensor, gate: Tensor, x: Tensor, mapping: Tensor) -> Tensor:
+    """The last pass of TEP-net's prior."""
+    return x + convolve(t + convolve(features, gate), mapping)
+
+
+class _Caller(nn.Module):
+    def __init__(self, layer: nn.Module, call: Callable[..., Any]) -> None:
+        super().__init__()
+        self.layer, self.call = layer, call
+
+    def forward(self, *inputs: Tensor) -> Any:
+        return self.call(self.layer, *inputs)
+
+
+def of_layer(
+    layer: nn.Module, *inputs: Tensor, call: Callable[..., Any] = nn.Module.__call__, using: str = ""
+) -> Example:
+    """The layer as a function of its inputs, and then of those weights whose names match ``using``."""
+    caller, count = _Caller(layer, call), len(inputs)
+    weights = {f"layer.{name}": weight for name, weight in layer.named_parameters() if re.match(using, name)}
+
+    def function(*tensors: Tensor) -> Any:
+        return torch.func.functional_call(caller, dict(zip(weights, tensors[count:], strict=True)), tensors[:count])
+
+    def drawn(weight: Tensor) -> Tensor:
+        is_kernel = weight.shape[1:].numel() > 1
+        return torch.randn_like(weight) * weight[0].numel() ** -0.5 if is_kernel else torch.rand_like(weight) + 0.5
+
+    return Example(function, [*inputs, *(drawn(weight).requires_grad_() for weight in weights.values())])
+
+
 def examples(
     batch: int = 1, height: int = 256, width: int = 256, channels: int = 28, level: int = 0
 ) -> dict[str, Callable[[], Example]]:
-    """Makers of each operation's arguments at a ``level`` (0 to 2) of a denoiser that is ``channels`` wide at the top.
+    """Makers of each layer's arguments at a ``level`` (0 to 2) of a denoiser that is ``channels`` wide at the top.
 
-    ``height`` and ``width`` are that level's, and multiples of 4. A slash sets off an operation's other forms.
+    ``height`` and ``width`` are that level's, and multiples of 4. A slash sets off a layer's other forms.
     """
-    wide, heads, tokens, split = channels * 2**level, 2**level, 16 // 4**level, level > 0
-    c, hidden = wide // 2 if split else wide, int(2.66 * wide)
+    wide, heads = channels * 2**level, 2**level
+    c = wide // 2 if level else wide
 
     def image(count: int, halvings: int = 0) -> Tensor:
         return torch.randn(batch, count, height >> halvings, width >> halvings, requires_grad=True)
 
-    def pixel(count: int) -> Tensor:
-        return torch.randn(batch, count, 1, 1, requires_grad=True)
-
-    def conv(inputs: int, outputs: int, rows: int = 1, columns: int = 0) -> Tensor:
-        weight = torch.randn(outputs, inputs, rows, columns or rows)
-        return (weight * weight[0].numel() ** -0.5).requires_grad_()
-
-    def dw(count: int, size: int = 3) -> Tensor:
-        return conv(1, count, size)
+    def conv(inputs: int, outputs: int, size: int = 1) -> Tensor:
+        return (torch.randn(outputs, inputs, size, size) * inputs**-0.5 / size).requires_grad_()
 
     def vector(*shape: int) -> Tensor:
         return (torch.rand(shape) + 0.5).requires_grad_()
 
-    def matrix(outputs: int, inputs: int) -> Tensor:
-        return (torch.randn(batch, outputs, inputs) * inputs**-0.5).requires_grad_()
-
-    def taps(size: int) -> Tensor:
-        return dw(wide, size).detach()
+    def tokens() -> Tensor:
+        return torch.randn(batch, 16 // 4**level, prior.TOKEN_WIDTH, requires_grad=True)
 
     def of(function: Callable[..., Any], *tensors: Tensor | None, **options: int) -> Example:
         return Example(function, list(tensors), options)
 
-    def attention_inputs(*prior: Tensor) -> Example:
-        qk = dw(1, 2), vector(1), dw(c, 2), conv(c, 4 * c), conv(2, 4 * c, 3)
-        v = conv(1, 2 * c), vector(2 * c), conv(2, 2 * c, 3, 5), dw(2 * c, 2)
-        return of(trident.attention_inputs, image(wide), image(1), vector(c), *qk, *v, *prior, split=split, heads=heads)
+    def merge(form: trident.MergeForm) -> Example:
+        return of_layer(trident.Merge(c, wide, form), image(c), image(c), image(c))
 
-    def merge(summed: bool, *first_step: Tensor) -> Example:
-        images = image(wide), image(c), image(c), image(heads * tokens, 1)
-        flows = vector(batch, c), conv(c, c), matrix(2 * c, tokens), dw(2 * c, 4)
-        weights = conv(c if summed else 2 * c, wide), conv(2 * c, wide), vector(wide)
-        return of(trident.cross_prior_merge, *images, *flows, *weights, *first_step, summed=summed)
+    def mix(level: int) -> Example:
+        return of_layer(denoiser.BlockInteraction(wide, level), *(image(wide << i, i) for i in range(3)))
 
-    def levels() -> tuple[Tensor, ...]:
-        return *(image(wide << i, i) for i in range(3)), *(conv(wide << i, wide) for i in range(3))
+    def projection(method: Callable[..., Any], using: str, *inputs: Tensor) -> Example:
+        return of_layer(projections.LearnedProjection(c), *inputs, call=method, using=using)
 
-    def refinement(inputs: int) -> tuple[Tensor, ...]:
-        return conv(inputs, 2 * c + 8), dw(2 * c + 8), conv(2 * c + 8, c)
-
-    def correction() -> tuple[Tensor, ...]:
-        return conv(3, 1), vector(1), dw(2 * c), conv(2 * c, c), dw(c), conv(c, c)
-
-    def gated() -> tuple[Tensor, ...]:
-        return image(c), image(c), vector(batch, c)
-
-    def attention_block() -> tuple[Tensor, ...]:
-        basis = (torch.randn(c, *line).expand(batch, c, height, width) for line in ((1, width), (height, 1)))
-        return *basis, conv(c, c, 3), vector(c), conv(c, c, 3), vector(c)
+    def attention_block() -> Example:
+        basis = (torch.randn(c, *line).div(8).expand(batch, c, height, width) for line in ((1, width), (height, 1)))
+        return of_layer(AttentionBlock(c, 2), image(c), *basis, call=lambda block, x, *basis: block(x, basis))
 
     return {
-        "convolution": lambda: of(convolution.convolution, image(wide), conv(wide, c), None, image(c)),
+        "convolution": lambda: of(convolution, image(wide), conv(wide, c), None, image(c)),
         "convolution/dense": lambda: of(
-            convolution.convolution, image(c), conv(16 * c, wide, 3), vector(wide), None, unshuffle_by=4, activate=True
+            convolution, image(c), conv(16 * c, wide, 3), vector(wide), None, unshuffle_by=4, activate=True
         ),
-        "mobile_hidden": lambda: of(
-            mobile.mobile_hidden, image(c), conv(16 * c, 4 * c), dw(4 * c), conv(16 * c, 2 * c), unshuffle_by=4
+        "exchange": lambda: of(exchange, image(c), image(c), image(c), vector(batch, c), conv(c, c)),
+        "prior_output": lambda: of(prior_output, image(c), image(c), vector(batch, c), image(wide), conv(c, wide)),
+        "mobile": lambda: of_layer(mobile.Mobile(c, 4 * c, 2 * c), image(c)),
+        "spatial_flow": lambda: of_layer(trident.SpatialFlow(c), image(c)),
+        "cross_spectral_flow": lambda: of_layer(trident.CrossSpectralFlow(c, heads), image(c), image(1)),
+        "cross_prior_flow": lambda: of_layer(trident.CrossPriorFlow(c, heads), image(2 * c), tokens()),
+        "merge": lambda: merge("two-step"),
+        "merge/gelu": lambda: merge("two-step-gelu"),
+        "feed_forward": lambda: of_layer(trident.FeedForward(wide), image(wide)),
+        "exchange/gated": lambda: of_layer(trident.Exchange(c, 24), image(c), image(c)),
+        "downsample": lambda: of_layer(denoiser.Down(wide), image(wide)),
+        "upsample_and_fuse": lambda: of_layer(denoiser.UpAndFuse(wide), image(2 * wide, 1), image(wide)),
+        "mix_to_level_1": lambda: mix(0),
+        "mix_to_level_2": lambda: mix(1),
+        "stage_interaction": lambda: of_layer(denoiser.StageInteraction(wide), image(wide), image(wide), image(wide)),
+        "refine_mask": lambda: projection(projections.LearnedProjection.refine_mask, "mask", image(c), image(1)),
+        "learned_projection": lambda: projection(
+            projections.LearnedProjection.correct, "(?!mask)", image(c), image(c), image(1)
         ),
-        "squeeze_gate": lambda: of(mobile.squeeze_gate, pixel(2 * c), conv(2 * c, 8), 5 * conv(8, 2 * c)),
-        "mobile_output": lambda: of(
-            mobile.mobile_output, image(2 * c), image(c), vector(batch, 2 * c), conv(2 * c, c), residual=True
-        ),
-        "spatial_hidden": lambda: of(
-            trident.spatial_hidden, image(wide), vector(c), conv(c, 2 * c), dw(2 * c), split=split
-        ),
-        "spatial_flow": lambda: of(
-            trident.spatial_flow,
-            image(wide),
-            image(2 * c),
-            vector(c),
-            vector(batch, 2 * c),
-            conv(2 * c, c),
-            conv(c, 1),
-            split=split,
-        ),
-        "attention_inputs": lambda: attention_inputs(dw(2 * c, 2), matrix(heads * tokens, 2 * c)),
-        "attention_inputs/no prior": lambda: attention_inputs(),
-        "cross_spectral_flow": lambda: of(
-            trident.cross_spectral_flow, image(2 * c, 1), matrix(2 * c, 2 * c), dw(2 * c, 4), conv(2 * c, c)
-        ),
-        "exchange_gate": lambda: of(trident.exchange_gate, pixel(c), conv(c, 3), vector(3), conv(3, c)),
-        "exchange": lambda: of(trident.exchange, image(wide), image(c), image(c), vector(batch, c), conv(c, c)),
-        "cross_prior_merge": lambda: merge(not split),
-        "cross_prior_merge/gelu": lambda: merge(False, conv(2 * c, 2 * c), vector(2 * c)),
-        "feed_forward": lambda: of(
-            trident.feed_forward, image(wide), vector(wide), conv(wide, 2 * hidden), dw(2 * hidden), conv(hidden, wide)
-        ),
-        "downsample": lambda: of(interactions.downsample, image(wide), dw(4 * wide), conv(4 * wide, 2 * wide)),
-        "upsample_and_fuse": lambda: of(
-            interactions.upsample_and_fuse,
-            image(wide),
-            image(2 * wide, 1),
-            dw(wide // 2),
-            conv(wide // 2, wide, 3),
-            conv(wide, wide, 3),
-        ),
-        "mix_to_level_1": lambda: of(interactions.mix_to_level_1, *levels(), taps(4), conv(wide, wide, 3)),
-        "mix_to_level_2": lambda: of(interactions.mix_to_level_2, *levels(), taps(2), taps(4), conv(wide, wide, 3)),
-        "stage_interaction": lambda: of(
-            interactions.stage_interaction,
-            image(wide),
-            image(wide),
-            image(wide),
-            conv(wide, wide),
-            conv(wide, wide),
-            dw(wide),
-            dw(wide),
-        ),
-        "refine_mask": lambda: of(projection.refine_mask, image(c), image(1), *refinement(c + 1), *refinement(c)),
-        "learned_projection": lambda: of(projection.learned_projection, image(c), image(c), image(1), *correction()),
-        "first_block": lambda: of(channel_attention.first_block, image(wide), conv(wide, c), *attention_block()),
-        "next_block": lambda: of(channel_attention.next_block, *gated(), *attention_block()),
-        "prior_output": lambda: of(channel_attention.prior_output, *gated(), image(wide), conv(c, wide)),
-        "separable_convolution": lambda: of(projection.separable_convolution, image(c), dw(c), conv(c, c)),
+        "attention_block": attention_block,
+        "separable_convolution": lambda: of_layer(projections.Separable(c), image(c)),
     }

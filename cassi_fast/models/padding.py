@@ -15,3 +15,9 @@ def reflect_to_multiple(x: Tensor, multiple: int) -> Tensor:
         x = F.pad(x, (0, more_columns, 0, more_rows), mode="reflect")
         rows, columns = rows - more_rows, columns - more_columns
     return x
+
+
+def cropped(padded: Tensor, original: Tensor) -> Tensor:
+    """Back at the size of ``original``."""
+    height, width = original.shape[2:]
+    return padded if padded.shape[2:] == (height, width) else padded[..., :height, :width]

@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cassi_fast.models.parameters import bias_for, depthwise, kernel
-from cassi_fast.ops.network.projection import learned_projection, refine_mask, separable_convolution
+from cassi_fast.ops.fused import fused
+from cassi_fast.ops.fused.steps import channel_dot, concat, convolve, gelu
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.physics.gap import GAPStep
 
@@ -52,15 +53,29 @@ class LearnedProjection(Projection):
 
     def refine(self, y: Tensor, camera: CASSI) -> CASSI:
         mask = camera.sheared_mask().to(y.dtype).expand(len(y), -1, -1, -1)
-        first = self.mask_expand_1, self.mask_depthwise_1, self.mask_project_1
-        refined = refine_mask(mask, y[:, None], *first, self.mask_expand_2, self.mask_depthwise_2, self.mask_project_2)
+        refined = self.refine_mask(mask, y[:, None])
         return CASSI(refined, offsets=camera.offsets, axis=camera.axis, sheared=True)
 
     def forward(self, v: Tensor, y: Tensor, camera: CASSI) -> Tensor:
         mask, frame = camera.sheared_mask(), y[:, None]
         s = frame.expand_as(mask) if self.first else camera.shear(v)
-        layers = self.depthwise_1, self.project_1, self.depthwise_2, self.project_2
-        return camera.unshear(learned_projection(s, mask, frame, self.residual, self.residual_bias, *layers))
+        return camera.unshear(self.correct(s, mask, frame))
+
+    @fused
+    def refine_mask(self, mask: Tensor, y: Tensor) -> Tensor:
+        """Φ̂: the sheared mask, corrected from the measurement (B, 1, H, W')."""
+        h = gelu(convolve(gelu(convolve(concat(y, mask), self.mask_expand_1)), self.mask_depthwise_1))
+        h = convolve(h, self.mask_project_1)
+        h = gelu(convolve(gelu(convolve(h, self.mask_expand_2)), self.mask_depthwise_2))
+        return mask + convolve(h, self.mask_project_2)
+
+    @fused
+    def correct(self, s: Tensor, mask: Tensor, y: Tensor) -> Tensor:
+        """The sheared cube ``s`` after the step."""
+        predicted = channel_dot(s, mask) * (2 / s.shape[1])
+        r = convolve(concat(predicted - y, predicted, y), self.residual, self.residual_bias)
+        h = convolve(convolve(concat(s, mask * r), self.depthwise_1), self.project_1)
+        return convolve(gelu(convolve(h, self.depthwise_2)), self.project_2)
 
 
 class GAPProjection(Projection):
@@ -94,8 +109,9 @@ class Separable(nn.Module):
         self.depthwise = nn.Parameter(F.pad(torch.ones(channels, 1, 1, 1), (1, 1, 1, 1)))
         self.project = nn.Parameter(torch.eye(channels)[..., None, None])
 
+    @fused
     def forward(self, x: Tensor) -> Tensor:
-        return separable_convolution(x, self.depthwise, self.project)
+        return convolve(convolve(x, self.depthwise), self.project)
 
 
 class CorrectedGAPProjection(Projection):

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Literal, get_args
 
 import torch
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 Backend = Literal["torch", "native", "triton"]
 Choice = Backend | Literal["guarded"]
@@ -106,6 +107,16 @@ def cpu_kernels() -> ModuleType:
 
 
 def is_transformed() -> bool:
-    """Whether ``torch.func``, forward-mode differentiation or a trace is at work, which the kernels cannot serve."""
-    has_tangents = torch.autograd.forward_ad._current_level >= 0
-    return torch._C._are_functorch_transforms_active() or has_tangents or torch.jit.is_tracing()
+    """Whether something is at work that has to see PyTorch's own operators.
+
+    That is ``torch.func``, forward-mode differentiation, a trace, an export (also to ONNX) or a count of FLOPs.
+    """
+    if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
+        return True
+    return torch.jit.is_tracing() or torch.compiler.is_exporting() or _is_counted()
+
+
+def _is_counted() -> bool:
+    if torch.compiler.is_dynamo_compiling() or not torch._C._len_torch_dispatch_stack():
+        return False
+    return any(type(mode).__module__ == "torch.utils.flop_counter" for mode in _get_current_dispatch_mode_stack())

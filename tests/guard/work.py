@@ -4,12 +4,7 @@ import torch
 import torch.nn.functional as F
 
 from cassi_fast.ops.fused import Image, Weight, fused
-from cassi_fast.ops.fused.graph import Node, step
-from cassi_fast.ops.fused.steps import convolve
-
-
-def relu(x):
-    return step("relu", x) if isinstance(x, Node) else x.relu()
+from cassi_fast.ops.fused.steps import convolve, relu
 
 
 @fused

@@ -10,7 +10,7 @@ import torch
 
 import cassi_fast as cf
 from cassi_fast.ops import memory
-from cassi_fast.ops.network.convolution import convolution
+from tests.operations import convolution
 
 ONES = torch.ones(1, 4, 256, 257)
 

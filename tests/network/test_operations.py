@@ -9,9 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cassi_fast as cf
-from cassi_fast.ops.fused.operation import DEFINITIONS
-from cassi_fast.ops.network.convolution import convolution
-from tests.operations import Example, examples
+from cassi_fast.ops.fused.graph import Operand, program_of, step
+from tests.operations import Example, convolution, examples
 from tests.tools import relative_error
 
 NAMES = list(examples())
@@ -49,11 +48,6 @@ def check_against_definition(example, tolerance=2e-5):
     for index, expected in enumerate(results_and_gradients(example.to(torch.float64))):
         assert actual[index].shape == expected.shape
         assert (actual[index] - expected).norm() <= tolerance * expected.norm(), f"result or gradient {index}"
-
-
-def test_the_table_lists_every_operation():
-    listed = {name.split("/")[0] for name in NAMES}
-    assert {name for name, d in DEFINITIONS.items() if d.function.__module__.startswith("cassi_fast.")} == listed
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -97,7 +91,7 @@ def test_strided_inputs_and_frozen_operands(name):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("name", ["feed_forward", "attention_inputs"])
+@pytest.mark.parametrize("name", ["feed_forward", "cross_spectral_flow"])
 def test_half_precision_rounds_only_its_results(name, dtype):
     example = examples(1, 8, 12, 6)[name]().to(dtype)
     assert example()[-1].dtype == dtype
@@ -135,7 +129,7 @@ def test_winograd_blocks_cut_by_borders_threads_and_tiles(size, count, instructi
         check_against_definition(example, tolerance=3e-6)
 
 
-@pytest.mark.parametrize("name", ["next_block", "upsample_and_fuse", "mix_to_level_1", "mix_to_level_2"])
+@pytest.mark.parametrize("name", ["attention_block", "upsample_and_fuse", "mix_to_level_1", "mix_to_level_2"])
 def test_winograd_blocks_ignore_what_an_earlier_call_left(name, instruction_set):
     """A block mixes its pixels, so one stale row or column would spoil results that do not depend on it."""
     stale = examples(1, 16, 600, 32)[name]()
@@ -164,14 +158,16 @@ def test_nan_is_not_hidden(name):
 
 
 def test_results_repeat_bit_for_bit_across_python_threads():
-    example = examples(2, 40, 48, 12)["attention_inputs"]()
+    def made():
+        torch.manual_seed(0)
+        return examples(2, 40, 48, 12)["cross_spectral_flow"]()
 
-    def run(_):
+    def run(example):
         torch.set_num_threads(3)
         return results_and_gradients(example)
 
     with threads(3), ThreadPoolExecutor(4) as pool:
-        first, *others = pool.map(run, range(12))
+        first, *others = pool.map(run, [made() for _ in range(12)])
     assert all(torch.equal(a, b) for other in others for a, b in zip(first, other, strict=True))
 
 
@@ -193,9 +189,17 @@ def test_function_transforms_use_the_definition():
     torch.testing.assert_close((pushed * probe).sum(), (pulled * tangent).sum(), rtol=1e-4, atol=0)
 
 
+def check_registration(backend, device="cpu", **options):
+    program = program_of(
+        "test", 2, [step("convolve", step("load", channels=3, operand=0), weight=Operand(1, (3,), False))]
+    )
+    tensors = [torch.randn(2, 3, 4, 8, device=device), torch.randn(3, device=device)]
+    call = program.key, tensors, [0], torch.float32, backend
+    torch.library.opcheck(torch.ops.cassi_fast.fused, call, **options)
+
+
 def test_registration():
-    tensors = [tensor.detach() for tensor in examples(2, 4, 8, 6)["cross_spectral_flow"]().tensors]
-    torch.library.opcheck(torch.ops.cassi_fast.fused, ("cross_spectral_flow", tensors, [], [], torch.float32, "native"))
+    check_registration("native")
 
 
 def test_backward_keeps_the_backend_of_its_forward():
@@ -210,12 +214,12 @@ def test_backward_keeps_the_backend_of_its_forward():
 @pytest.mark.parametrize(
     ("position", "wrong", "message"),
     [
-        (0, torch.zeros(6, 4, 8), r"t to fit a batch .* got \(6, 4, 8\)"),
+        (0, torch.zeros(6, 4, 8), r"images \(B, C, H, W\), got \(6, 4, 8\)"),
         (2, torch.zeros(30, 5, 1, 1), r"weight for 6 channels.* got \(30, 5, 1, 1\)"),
-        (2, torch.zeros(30, 6, 1, 1, dtype=torch.int64), "expand as floats on cpu, got torch.int64"),
+        (2, torch.zeros(30, 6, 1, 1, dtype=torch.int64), "floats on cpu, got torch.int64"),
         (2, torch.zeros(30, 6, 1, 1, device="meta"), "on cpu, got torch.float32 on meta"),
-        (3, torch.zeros(30, 1, 7, 7), "up to 3 × 5"),
-        (4, torch.zeros(7, 15, 1, 1), "got 6 and 7"),
+        (3, torch.zeros(30, 1, 4, 4), "an odd window"),
+        (4, torch.zeros(2, 6, 15), r"a batch of 1, got \(2, 6, 15\)"),
         (4, torch.zeros(0, 15, 1, 1), "weight for 15 channels"),
         (4, torch.zeros(6, 0, 1, 1), "weight for 15 channels"),
     ],

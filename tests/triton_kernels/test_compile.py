@@ -18,9 +18,9 @@ ROOT = Path(__file__).parents[2]
 @pytest.mark.parametrize(
     ("sm", "precision", "only"),
     [
-        (90, "tf32", "^(?!spatial_flow|cross_prior_merge)"),
+        (90, "tf32", "^(?!spatial_flow|cross_prior_flow)"),
         (90, "tf32", "^spatial_flow"),
-        (90, "tf32", r"^cross_prior_merge.*interaction_(\d|backward)"),
+        (90, "tf32", r"^cross_prior_flow.*interaction_(\d|backward)"),
         (80, "bfloat16", r"^cross_spectral_flow|mix_to_level_2_\d"),
         (80, "float32", r"^cross_spectral_flow|mix_to_level_2_\d"),
     ],

@@ -4,10 +4,9 @@ import pytest
 import torch
 
 import cassi_fast as cf
-from cassi_fast.ops.network.convolution import convolution
 from cassi_fast.ops.replay import Replay
 from tests.network.test_operations import NAMES, check_against_definition, results_and_gradients
-from tests.operations import examples
+from tests.operations import convolution, examples
 from tests.tools import relative_error, scene
 
 pytestmark = pytest.mark.gpu
@@ -61,7 +60,7 @@ def test_the_model_repeats_bit_for_bit(work):
 
 
 def test_sums_over_many_programs_repeat_bit_for_bit():
-    example = examples(3, 512, 384, 28)["attention_inputs"]().to("cuda")
+    example = examples(3, 512, 384, 28)["cross_spectral_flow"]().to("cuda")
     first = results_and_gradients(example)
     assert all(all(map(torch.equal, results_and_gradients(example), first)) for _ in range(10))
 

@@ -4,10 +4,9 @@ import pytest
 import torch
 
 from cassi_fast.ops import backends
-from cassi_fast.ops.fused import computed, joining
-from cassi_fast.ops.network.convolution import convolution
-from tests.network.test_operations import NAMES, check_against_definition, results_and_gradients
-from tests.operations import Example, examples
+from cassi_fast.ops.fused import fused
+from tests.network.test_operations import NAMES, check_against_definition, check_registration, results_and_gradients
+from tests.operations import Example, convolution, examples
 from tests.tools import relative_error
 
 
@@ -25,13 +24,13 @@ def test_matches_the_definition(name, device):
     check_against_definition(examples(2, 4, 12, 10, 1)[name]().to(device))
 
 
-@pytest.mark.parametrize("name", ["attention_inputs", "cross_prior_merge", "feed_forward", "mix_to_level_1"])
+@pytest.mark.parametrize("name", ["cross_spectral_flow", "cross_prior_flow", "feed_forward", "mix_to_level_1"])
 def test_channels_in_several_chunks(name, device, tiling):
     tiling(lambda *size: {"window_channels": 16, "product_channels": 16})
     check_against_definition(rearranged(examples(1, 4, 4, 10, 0)[name]().to(device), channels_last))
 
 
-@pytest.mark.parametrize("name", ["attention_inputs", "cross_prior_merge/gelu", "spatial_flow"])
+@pytest.mark.parametrize("name", ["cross_spectral_flow", "merge/gelu", "spatial_flow"])
 def test_the_widest_level(name, device):
     check_against_definition(rearranged(examples(1, 4, 4, 28, 2)[name]().to(device), channels_last))
 
@@ -46,7 +45,7 @@ def test_sums_ignore_the_programs_order(device, tiling, reverse_programs):
     assert all(map(torch.equal, results_and_gradients(example), first))
 
 
-@pytest.mark.parametrize("name", ["attention_inputs", "cross_prior_merge", "downsample", "learned_projection"])
+@pytest.mark.parametrize("name", ["cross_spectral_flow", "cross_prior_flow", "downsample", "learned_projection"])
 def test_strided_inputs_and_frozen_operands(name, device):
     example = examples(2, 4, 4, 6)[name]().to(device)
     rearranged(example, lambda t: t.movedim(0, -1).repeat_interleave(2, -1)[..., ::2].movedim(-1, 0))
@@ -55,7 +54,7 @@ def test_strided_inputs_and_frozen_operands(name, device):
     check_against_definition(example)
 
 
-@pytest.mark.parametrize("name", ["attention_inputs/no prior", "spatial_hidden"])
+@pytest.mark.parametrize("name", ["cross_spectral_flow", "spatial_flow"])
 def test_gradients_of_plain_sums(name, device):
     """They arrive with every stride 0."""
 
@@ -85,7 +84,7 @@ def test_any_convolution(groups, inputs, outputs, window, per_sample, device):
     check_against_definition(Example(convolution, tensors))
 
 
-@pytest.mark.parametrize("name", ["feed_forward", "attention_inputs"])
+@pytest.mark.parametrize("name", ["feed_forward", "cross_spectral_flow"])
 def test_float16(name, device):
     """The interpreter's bfloat16 products are wrong, so that type is left to the GPU tests."""
     example = examples(1, 4, 8, 6)[name]().to(device, torch.float16)
@@ -115,10 +114,10 @@ def test_nan_is_not_hidden(name, device):
 
 
 def test_joined_operations_match_separate_ones(device):
+    @fused
     def twice(x, weight):
-        with joining(x):
-            once = convolution(x, weight, activate=True)
-            return computed(convolution(once, weight, residual=x), once)
+        once = convolution(x, weight, activate=True)
+        return convolution(once, weight, residual=x), once
 
     tensors = [torch.randn(shape, device=device, requires_grad=True) for shape in ((2, 5, 3, 4), (5, 5, 3, 3))]
     check_against_definition(Example(twice, tensors))
@@ -132,9 +131,7 @@ def test_compiles_as_one_graph(device):
 
 
 def test_registration(device):
-    tensors = [tensor.detach() for tensor in examples(2, 4, 4, 6)["cross_spectral_flow"]().to(device).tensors]
-    call = "cross_spectral_flow", tensors, [], [], torch.float32, "triton"
-    torch.library.opcheck(torch.ops.cassi_fast.fused, call, test_utils=("test_schema", "test_faketensor"))
+    check_registration("triton", device, test_utils=("test_schema", "test_faketensor"))
 
 
 def test_a_new_size_needs_no_new_kernels(device):

@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 
-from cassi_fast.models.padding import reflect_to_multiple
+from cassi_fast.models.padding import cropped, reflect_to_multiple
 from cassi_fast.models.parameters import depthwise, kernel
-from cassi_fast.ops.fused import computed, joining
-from cassi_fast.ops.network import interactions
-from cassi_fast.ops.network.convolution import convolution
-from cassi_fast.ops.network.folds import compose
+from cassi_fast.ops.fused import fused
+from cassi_fast.ops.fused.steps import concat, convolve, downsample, gelu, shuffle, sigmoid, unshuffle, upsample
 
 from .config import LDMDUNConfig
 from .trident import TridentBlock
@@ -38,8 +35,9 @@ class Down(nn.Module):
         self.depthwise = depthwise(4 * width)
         self.project = kernel(4 * width, 2 * width)
 
+    @fused
     def forward(self, x: Tensor) -> Tensor:
-        return interactions.downsample(x, self.depthwise, self.project)
+        return convolve(convolve(unshuffle(x), self.depthwise), self.project)
 
 
 class UpAndFuse(nn.Module):
@@ -49,33 +47,26 @@ class UpAndFuse(nn.Module):
         self.project = kernel(width // 2, width)
         self.fusion = kernel(2 * width, width, 3)
 
+    @fused
     def forward(self, coarse: Tensor, skip: Tensor) -> Tensor:
-        of_coarse, of_skip = self.fusion.chunk(2, 1)
-        return interactions.upsample_and_fuse(skip, coarse, self.depthwise, compose(of_coarse, self.project), of_skip)
+        up = convolve(convolve(shuffle(coarse), self.depthwise), self.project)
+        return convolve(concat(up, skip), self.fusion)
 
 
 class BlockInteraction(nn.Module):
     """Mixes the three encoder levels into the skip connection of level 0 or 1."""
 
-    up: Tensor
-    down: Tensor
-
     def __init__(self, width: int, level: int) -> None:
         super().__init__()
         self.level = level
-        self.widths = [width, 2 * width, 4 * width]
-        outputs = self.widths[level]
-        self.gather = kernel(sum(self.widths), outputs)
+        outputs = width * 2**level
+        self.gather = kernel(width + 2 * width + 4 * width, outputs)
         self.local = kernel(outputs, outputs, 3)
-        taps = torch.tensor([0.25, 0.75, 0.75, 0.25])
-        self.register_buffer("up", torch.outer(taps, taps).repeat(outputs, 1, 1, 1), persistent=False)
-        self.register_buffer("down", torch.full((width, 1, 2, 2), 0.25), persistent=False)
 
+    @fused
     def forward(self, e1: Tensor, e2: Tensor, e3: Tensor) -> Tensor:
-        of_1, of_2, of_3 = self.gather.split(self.widths, 1)
-        if self.level == 0:
-            return interactions.mix_to_level_1(e1, e2, e3, of_1, of_2, of_3, self.up, self.local)
-        return interactions.mix_to_level_2(e1, e2, e3, of_1, of_2, of_3, self.down, self.up, self.local)
+        resized = (e1, upsample(e2), upsample(upsample(e3))) if self.level == 0 else (downsample(e1), e2, upsample(e3))
+        return convolve(gelu(convolve(concat(*resized), self.gather)), self.local)
 
 
 class StageInteraction(nn.Module):
@@ -86,10 +77,11 @@ class StageInteraction(nn.Module):
         self.gain = depthwise(width)
         self.offset = depthwise(width)
 
+    @fused
     def forward(self, t: Tensor, encoded: Tensor, decoded: Tensor) -> Tensor:
-        return interactions.stage_interaction(
-            t, encoded, decoded, self.of_encoded, self.of_decoded, self.gain, self.offset
-        )
+        """``t``, modulated by the previous stage's features."""
+        h = gelu(convolve(encoded, self.of_encoded) + convolve(decoded, self.of_decoded))
+        return sigmoid(convolve(h, self.gain)) * t + convolve(h, self.offset)
 
 
 class Denoiser(nn.Module):
@@ -97,7 +89,10 @@ class Denoiser(nn.Module):
         super().__init__()
         width = config.width
         self.embedding = kernel(config.bands, width)
-        self.blocks = nn.ModuleList(TridentBlock(config, level, with_prior) for level in BLOCK_LEVELS)
+        merge = "two-step" if config.merge == "two-step-gelu" and config.phase == 1 else config.merge
+        self.blocks = nn.ModuleList(
+            TridentBlock(width * 2**level, 2**level, merge if with_prior else None) for level in BLOCK_LEVELS
+        )
         self.downs = nn.ModuleList([Down(width), Down(2 * width)])
         self.block_interactions = nn.ModuleList([BlockInteraction(width, 0), BlockInteraction(width, 1)])
         self.ups = nn.ModuleList([UpAndFuse(2 * width), UpAndFuse(width)])
@@ -108,18 +103,17 @@ class Denoiser(nn.Module):
         if config.projection != "learned":
             nn.init.zeros_(self.mapping)  # so that training starts from the projections alone
 
+    @fused
     def forward(self, x: Tensor, priors: Sequence[Tensor | None], previous: Features | None) -> tuple[Tensor, Features]:
         def block(index: int, t: Tensor) -> Tensor:
             t = self.blocks[index](t, priors[BLOCK_LEVELS[index]])
             return t if previous is None else self.stage_interactions[index](t, *previous.for_block(index))
 
         padded = reflect_to_multiple(x, 8)
-        with joining(x):
-            e1 = computed(block(0, convolution(padded, self.embedding)))
-            e2 = computed(block(1, self.downs[0](e1)))
-            e3 = computed(block(2, self.downs[1](e2)))
-            k1, k2 = computed(*[mix(e1, e2, e3) for mix in self.block_interactions])
-            d2 = computed(block(3, self.ups[0](e3, k2)))
-            d1 = block(4, self.ups[1](d2, k1))
-            d1, result = computed(d1, convolution(d1, self.mapping, residual=padded))
-        return result[..., : x.shape[2], : x.shape[3]], Features(k1, k2, e3, d2, d1)
+        e1 = block(0, convolve(padded, self.embedding))
+        e2 = block(1, self.downs[0](e1))
+        e3 = block(2, self.downs[1](e2))
+        k1, k2 = (mix(e1, e2, e3) for mix in self.block_interactions)
+        d2 = block(3, self.ups[0](e3, k2))
+        d1 = block(4, self.ups[1](d2, k1))
+        return cropped(padded + convolve(d1, self.mapping), x), Features(k1, k2, e3, d2, d1)

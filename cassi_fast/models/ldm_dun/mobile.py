@@ -3,8 +3,8 @@
 from torch import Tensor, nn
 
 from cassi_fast.models.parameters import depthwise, kernel
-from cassi_fast.ops.fused import computed
-from cassi_fast.ops.network.mobile import mobile_hidden, mobile_output, squeeze_gate
+from cassi_fast.ops.fused import fused
+from cassi_fast.ops.fused.steps import convolve, gelu, hard_sigmoid, pixel_mean
 
 
 class Mobile(nn.Module):
@@ -18,9 +18,9 @@ class Mobile(nn.Module):
         self.project = kernel(hidden, outputs)
         self.skip = kernel(inputs, outputs) if inputs != outputs else None
 
-    def gate(self, mean: Tensor) -> Tensor:
-        return computed(squeeze_gate(mean[..., None, None], self.squeeze, self.excite)).flatten(1)
-
-    def forward(self, x: Tensor, *, unshuffle_by: int = 1, residual: bool = False) -> Tensor:
-        hidden, mean, *skip = mobile_hidden(x, self.expand, self.depthwise, self.skip, unshuffle_by=unshuffle_by)
-        return mobile_output(hidden, skip[0] if skip else x, self.gate(mean), self.project, residual=residual)
+    @fused
+    def forward(self, x: Tensor) -> Tensor:
+        h = gelu(convolve(gelu(convolve(x, self.expand)), self.depthwise))
+        gate = hard_sigmoid(convolve(gelu(convolve(pixel_mean(h, keepdim=True), self.squeeze)), self.excite))
+        skip = x if self.skip is None else convolve(x, self.skip)
+        return gelu(convolve(convolve(h, gate.flatten(1)), self.project) + skip)

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from cassi_fast.models.padding import reflect_to_multiple
 from cassi_fast.models.parameters import bias_for, kernel
+from cassi_fast.ops.fused import fused
+from cassi_fast.ops.fused.steps import convolve, gelu, unshuffle
 from cassi_fast.ops.network import diffusion
-from cassi_fast.ops.network.convolution import convolution
 
 from .mobile import Mobile
 
@@ -29,10 +30,11 @@ class MobileFeatures(nn.Module):
         self.blocks = nn.ModuleList(Mobile(FEATURES, 4 * FEATURES, FEATURES) for _ in range(2))
         self.last = Mobile(FEATURES, 4 * FEATURES, FEATURES)
 
+    @fused
     def forward(self, x: Tensor) -> Tensor:
-        t = self.first(x, unshuffle_by=UNSHUFFLE)
+        t = self.first(unshuffle(x, UNSHUFFLE))
         for block in self.blocks:
-            t = block(t, residual=True)
+            t = t + block(t)
         return self.last(t)
 
 
@@ -42,10 +44,9 @@ class Dense(nn.Module):
         self.weight = kernel(inputs, FEATURES, 3)
         self.bias = bias_for(self.weight)
 
-    def forward(
-        self, x: Tensor, residual: Tensor | None = None, *, unshuffle_by: int = 1, gelu: bool = False
-    ) -> Tensor:
-        return convolution(x, self.weight, self.bias, residual, unshuffle_by=unshuffle_by, activate=gelu)
+    @fused
+    def forward(self, x: Tensor) -> Tensor:
+        return convolve(x, self.weight, self.bias)
 
 
 class PlainFeatures(nn.Module):
@@ -56,10 +57,11 @@ class PlainFeatures(nn.Module):
         self.outer = nn.ModuleList(Dense(FEATURES) for _ in range(4))
         self.last = Dense(FEATURES)
 
+    @fused
     def forward(self, x: Tensor) -> Tensor:
-        t = self.first(x, unshuffle_by=UNSHUFFLE, gelu=True)
+        t = gelu(self.first(unshuffle(x, UNSHUFFLE)))
         for inner, outer in zip(self.inner, self.outer, strict=True):
-            t = outer(inner(t, gelu=True), residual=t)
+            t = t + outer(gelu(inner(t)))
         return self.last(t)
 
 

@@ -1,37 +1,54 @@
 """The Trident Transformer block: a spatial, a cross-spectral and a cross-prior flow, then a feed-forward."""
 
+import math
+from typing import Literal, get_args
+
 from torch import Tensor, nn
 
+from cassi_fast.models.padding import cropped, reflect_to_multiple
 from cassi_fast.models.parameters import bias_for, depthwise, kernel, ones
-from cassi_fast.ops.fused import computed
-from cassi_fast.ops.network import folds, trident
+from cassi_fast.ops.fused import fused
+from cassi_fast.ops.fused.steps import (
+    between,
+    concat,
+    convolve,
+    gated_gelu,
+    gelu,
+    gram,
+    grow,
+    halves,
+    normalize,
+    pixel_mean,
+    shrink,
+    sigmoid,
+    softmax,
+)
+from cassi_fast.ops.network import folds
 
-from .config import LDMDUNConfig
 from .mobile import Mobile
 from .prior import TOKEN_WIDTH
 
+MergeForm = Literal["two-step", "two-step-gelu", "one-step"]
+
 
 class SpatialFlow(nn.Module):
-    def __init__(self, channels: int, split: bool) -> None:
+    def __init__(self, channels: int) -> None:
         super().__init__()
-        self.split = split
         self.norm = ones(channels)
         self.mobile = Mobile(channels, 2 * channels, channels)
         self.to_map = kernel(channels, 1)
 
-    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
-        """``x``, computed along the way; G(m); and the map σ that modulates the cross-spectral flow."""
-        mobile, split = self.mobile, self.split
-        hidden, mean = trident.spatial_hidden(x, self.norm, mobile.expand, mobile.depthwise, split=split)
-        x, hidden, mean = computed(x, hidden, mean)
-        gate = mobile.gate(mean)
-        return x, *trident.spatial_flow(x, hidden, self.norm, gate, mobile.project, self.to_map, split=split)
+    @fused
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The flow m, and the one-channel map σ with which it modulates the cross-spectral flow."""
+        m = self.mobile(normalize(x, self.norm))
+        return m, convolve(m, self.to_map)
 
 
 class CrossSpectralFlow(nn.Module):
-    def __init__(self, channels: int, heads: int, split: bool) -> None:
+    def __init__(self, channels: int, heads: int) -> None:
         super().__init__()
-        self.heads, self.split = heads, split
+        self.heads = heads
         self.norm = ones(channels)
         self.map_down = depthwise(1, 2)
         self.map_down_bias = bias_for(self.map_down)
@@ -47,49 +64,39 @@ class CrossSpectralFlow(nn.Module):
         self.up = depthwise(2 * channels, 4)
         self.project = kernel(2 * channels, channels)
 
-    def inputs(self, x: Tensor, spatial_map: Tensor, *to_tokens: Tensor) -> tuple[Tensor, ...]:
-        """What `forward` takes; then, given the cross-prior flow's weights for it, v's attention to the tokens."""
-        return trident.attention_inputs(
-            x,
-            spatial_map,
-            self.norm,
-            self.map_down,
-            self.map_down_bias,
-            self.qk_down,
-            self.qk_expand,
-            self.qk_local,
-            self.v_expand,
-            self.v_expand_bias,
-            self.v_local,
-            self.v_down,
-            *to_tokens,
-            split=self.split,
-            heads=self.heads,
-        )
-
-    def forward(self, products: Tensor, squared_norms: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        """e and its mean."""
-        attention = folds.channel_attention(products, squared_norms, self.temperature, self.v_mix)
-        return computed(*trident.cross_spectral_flow(values, attention, self.up, self.project))
+    @fused
+    def forward(self, x: Tensor, sigma: Tensor) -> tuple[Tensor, Tensor]:
+        """The flow e, and the values v, which are also the cross-prior flow's input."""
+        u = normalize(x, self.norm)
+        qk = convolve(convolve(shrink(u, self.qk_down), self.qk_expand), self.qk_local)
+        qk = qk * shrink(sigma, self.map_down, self.map_down_bias)
+        v = convolve(convolve(u, self.v_expand, self.v_expand_bias), self.v_local) * sigma
+        products, squared_norms = gram(*halves(qk), self.heads), gram(qk, qk, qk.shape[1])
+        attention = between(folds.channel_attention, products, squared_norms, self.temperature, self.v_mix)
+        return convolve(grow(convolve(shrink(v, self.v_down), attention), self.up), self.project), v
 
 
 class Exchange(nn.Module):
-    """The cross-spectral flow's gate γ on the spatial flow, and the pointwise step after it."""
-
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
-        self.squeeze = kernel(channels, width // 8)
-        self.norm = ones(width // 8)
-        self.excite = kernel(width // 8, channels)
+        squeezed = max(width // 8, 1)
+        self.squeeze = kernel(channels, squeezed)
+        self.norm = ones(squeezed)
+        self.excite = kernel(squeezed, channels)
         self.mix = kernel(channels, channels)
 
-    def forward(self, mean: Tensor) -> Tensor:
-        return computed(trident.exchange_gate(mean[..., None, None], self.squeeze, self.norm, self.excite)).flatten(1)
+    @fused
+    def forward(self, m: Tensor, e: Tensor) -> Tensor:
+        """The spatial flow m under the gate γ that it gets from the cross-spectral flow e."""
+        squeezed = normalize(convolve(pixel_mean(e, keepdim=True), self.squeeze), self.norm)
+        gamma = sigmoid(convolve(gelu(squeezed), self.excite))
+        return convolve(convolve(gelu(m), gamma.flatten(1)), self.mix)
 
 
 class CrossPriorFlow(nn.Module):
     def __init__(self, channels: int, heads: int) -> None:
         super().__init__()
+        self.heads = heads
         self.query_down = depthwise(2 * channels, 2)
         self.query_mix = kernel(2 * channels, 2 * channels)
         self.tokens = nn.Linear(TOKEN_WIDTH, 4 * channels)
@@ -97,67 +104,95 @@ class CrossPriorFlow(nn.Module):
         self.up = depthwise(2 * channels, 4)
         self.project = kernel(2 * channels, channels)
 
-    def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        return folds.token_keys_values(tokens, self.tokens.weight, self.tokens.bias, self.temperature, self.query_mix)
+    @fused
+    def forward(self, v: Tensor, tokens: Tensor) -> Tensor:
+        """The flow p: what each pixel of v takes from the prior's tokens (B, T, 256)."""
+        weights = self.tokens.weight, self.tokens.bias, self.temperature, self.query_mix
+        keys, values = between(folds.token_keys_values, tokens, *weights)
+        attention = softmax(convolve(shrink(v, self.query_down), keys), self.heads)
+        return convolve(grow(convolve(attention, values), self.up), self.project)
+
+
+def _joined(a: Tensor, b: Tensor, width: int) -> Tensor:
+    return a + b if a.shape[1] == width else concat(a, b)
 
 
 class Merge(nn.Module):
-    def __init__(self, channels: int, width: int, config: LDMDUNConfig) -> None:
+    def __init__(self, channels: int, width: int, form: MergeForm) -> None:
         super().__init__()
-        two_steps = config.merge != "one-step"
-        self.summed = two_steps and channels == width
-        self.activated = config.merge == "two-step-gelu" and config.phase == 2
-        self.first = kernel(width, width) if two_steps else None
+        self.activated = form == "two-step-gelu"
+        self.first = None if form == "one-step" else kernel(width, width)
         self.first_bias = None if self.first is None else bias_for(self.first)
-        self.last = kernel((width if two_steps else 2 * channels) + channels, width)
+        self.last = kernel((2 * channels if self.first is None else width) + channels, width)
         self.last_bias = bias_for(self.last)
 
-    def forward(self, prior_project: Tensor) -> tuple[Tensor, ...]:
-        """The weights for `cross_prior_merge`, with all that no GELU separates folded into one step."""
-        return folds.merge_weights(
-            self.last, self.last_bias, prior_project, self.first, self.first_bias, activated=self.activated
-        )
+    @fused
+    def forward(self, a: Tensor, b: Tensor, p: Tensor) -> Tensor:
+        """The three flows as one."""
+        if self.first is None:
+            return convolve(concat(a, b, p), self.last, self.last_bias)
+        t = self._activate(convolve(_joined(a, b, len(self.first)), self.first, self.first_bias))
+        return self._activate(convolve(concat(t, p), self.last, self.last_bias))
+
+    def _activate(self, t: Tensor) -> Tensor:
+        return gelu(t) if self.activated else t
 
 
 class FeedForward(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        hidden = int(2.66 * width)
-        self.norm = ones(width)
-        self.expand = kernel(width, 2 * hidden)
-        self.depthwise = depthwise(2 * hidden)
-        self.project = kernel(hidden, width)
+    """x + project(gelu(gate) · value), where [gate, value] = depthwise(expand(norm(x))), for images (B, C, H, W).
 
-    def forward(self, t: Tensor) -> Tensor:
-        return trident.feed_forward(t, self.norm, self.expand, self.depthwise, self.project)
+    >>> FeedForward(8)(torch.rand(1, 8, 5, 7)).shape
+    torch.Size([1, 8, 5, 7])
+    """
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        hidden = int(2.66 * channels)
+        self.norm = ones(channels)
+        self.expand = kernel(channels, 2 * hidden)
+        self.depthwise = depthwise(2 * hidden)
+        self.project = kernel(hidden, channels)
+
+    @fused
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = convolve(convolve(normalize(x, self.norm), self.expand), self.depthwise)
+        return x + convolve(gated_gelu(hidden), self.project)
 
 
 class TridentBlock(nn.Module):
-    """A block at ``level`` 0, 1 or 2 of the denoiser. Below the top level each flow takes half of the channels."""
+    """The Trident Transformer block of LDM-DUN, for images (B, C, H, W) of any size.
 
-    def __init__(self, config: LDMDUNConfig, level: int, with_prior: bool) -> None:
+    With several ``heads`` each flow takes half of the channels. With a form of ``merge`` the block has the cross-prior
+    flow too, and takes the prior's tokens (B, T, 256).
+
+    >>> TridentBlock(16)(torch.rand(1, 16, 5, 7)).shape
+    torch.Size([1, 16, 5, 7])
+    """
+
+    def __init__(self, channels: int, heads: int = 1, merge: MergeForm | None = None) -> None:
         super().__init__()
-        width, heads, split = config.width * 2**level, 2**level, level > 0
-        channels = width // 2 if split else width
-        self.spatial = SpatialFlow(channels, split)
-        self.spectral = CrossSpectralFlow(channels, heads, split)
-        self.exchange = Exchange(channels, width)
-        self.with_prior = with_prior
-        if with_prior:
-            self.prior = CrossPriorFlow(channels, heads)
-            self.merge = Merge(channels, width, config)
-        self.feed_forward = FeedForward(width)
+        if heads < 1 or channels < 1 or (heads > 1 and channels % math.lcm(2, heads)):
+            raise ValueError(f"expected channels that two flows and {heads} heads can share, got {channels}")
+        if merge is not None and merge not in get_args(MergeForm):
+            raise ValueError(f"expected merge to be None or one of {get_args(MergeForm)}, got {merge!r}")
+        self.split, self.with_prior = heads > 1, merge is not None
+        each = channels // 2 if self.split else channels
+        self.spatial = SpatialFlow(each)
+        self.spectral = CrossSpectralFlow(each, heads)
+        self.exchange = Exchange(each, channels)
+        if merge is not None:
+            self.prior = CrossPriorFlow(each, heads)
+            self.merge = Merge(each, channels, merge)
+        self.feed_forward = FeedForward(channels)
 
-    def forward(self, x: Tensor, tokens: Tensor | None) -> Tensor:
-        x, spatial, spatial_map = self.spatial(x)
-        if not self.with_prior:
-            spatial, *inputs = computed(spatial, *self.spectral.inputs(x, spatial_map))
-            e, mean = self.spectral(*inputs)
-            return self.feed_forward(trident.exchange(x, spatial, e, self.exchange(mean), self.exchange.mix))
-
-        prior, merge = self.prior, self.merge
-        keys, values = prior(tokens)
-        spatial, *inputs, attention = computed(spatial, *self.spectral.inputs(x, spatial_map, prior.query_down, keys))
-        e, mean = self.spectral(*inputs)
-        weights = self.exchange(mean), self.exchange.mix, values, prior.up, *merge(prior.project)
-        return self.feed_forward(trident.cross_prior_merge(x, spatial, e, attention, *weights, summed=merge.summed))
+    @fused
+    def forward(self, x: Tensor, tokens: Tensor | None = None) -> Tensor:
+        if self.with_prior and tokens is None:
+            raise ValueError("expected the prior's tokens for a block with a merge, got None")
+        padded = reflect_to_multiple(x, 2)
+        xa, xb = halves(padded) if self.split else (padded, padded)
+        m, sigma = self.spatial(xa)
+        e, v = self.spectral(xb, sigma)
+        a, b = xa + self.exchange(m, e), xb + e
+        t = self.merge(a, b, self.prior(v, tokens)) if self.with_prior else _joined(a, b, x.shape[1])
+        return cropped(self.feed_forward(t), x)

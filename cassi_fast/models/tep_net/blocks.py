@@ -1,8 +1,6 @@
 """A stage of TEP-net, and the channel attention in its prior."""
 
-import itertools
 import math
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -10,8 +8,8 @@ from torch import Tensor, nn
 
 from cassi_fast.models.parameters import bias_for, kernel
 from cassi_fast.models.projections import GAPProjection
-from cassi_fast.ops.network.channel_attention import first_block, next_block, prior_output
-from cassi_fast.ops.network.convolution import convolution
+from cassi_fast.ops.fused import fused
+from cassi_fast.ops.fused.steps import between, convolve, gelu, gram, sigmoid
 from cassi_fast.physics.camera import CASSI
 
 from .config import FREQUENCIES, GRID, TEPNetConfig
@@ -46,8 +44,13 @@ class DCTBasis(nn.Module):
         return self.cosines[axis] @ (overlap.to(self.cosines.dtype) / overlap.sum(1, keepdim=True))
 
 
+def _shuffled(channels: Tensor, groups: int) -> Tensor:
+    """ShuffleNet's order of each sample's values, as one row of an image."""
+    return channels.reshape(channels.shape[0], groups, -1).mT.flatten(1)[:, None, None]
+
+
 class AttentionBlock(nn.Module):
-    """The weights and the gate of a residual shuffled multi-spectral channel attention block."""
+    """A residual shuffled multi-spectral channel attention block."""
 
     def __init__(self, width: int, shuffle_groups: int) -> None:
         super().__init__()
@@ -57,15 +60,13 @@ class AttentionBlock(nn.Module):
         # Before a dense layer the shuffle would only permute weights, so each gate sees just its neighbours.
         self.correlate = nn.Conv1d(1, 1, NEIGHBOURS, padding=NEIGHBOURS // 2)
 
-    @property
-    def layers(self) -> tuple[Tensor, ...]:
-        return self.first, self.first_bias, self.second, self.second_bias
-
-    def forward(self, descriptors: Tensor) -> Tensor:
-        """The gate (B, C)."""
-        shuffled = descriptors.to(self.first.dtype).flatten(1).unflatten(1, (self.shuffle_groups, -1)).mT
-        mixed = convolution(shuffled.flatten(1)[:, None, None], self.correlate.weight[None], self.correlate.bias)
-        return mixed.sigmoid().reshape(shuffled.shape).mT.flatten(1)
+    @fused
+    def forward(self, x: Tensor, basis: tuple[Tensor, Tensor]) -> Tensor:
+        (along_rows, along_columns), width, groups = basis, x.shape[1], self.shuffle_groups
+        features = convolve(gelu(convolve(x, self.first, self.first_bias)), self.second, self.second_bias)
+        descriptors = between(_shuffled, gram(features * along_rows, along_columns, width), groups)
+        gate = sigmoid(convolve(descriptors, self.correlate.weight[None], self.correlate.bias))
+        return x + convolve(features, between(_shuffled, gate, width // groups).flatten(1))
 
 
 class Stage(nn.Module):
@@ -77,9 +78,11 @@ class Stage(nn.Module):
         self.mapping = nn.Parameter(torch.zeros(config.bands, config.width, 1, 1))
 
     def forward(self, v: Tensor, y: Tensor, camera: CASSI, basis: tuple[Tensor, Tensor]) -> Tensor:
-        x = self.project(v, y, camera)
-        blocks: list[Any] = list(self.blocks)
-        t, features, descriptors = first_block(x, self.embedding, *basis, *blocks[0].layers)
-        for before, block in itertools.pairwise(blocks):
-            t, features, descriptors = next_block(t, features, before(descriptors), *basis, *block.layers)
-        return prior_output(t, features, blocks[-1](descriptors), x, self.mapping)
+        return self.prior(self.project(v, y, camera), basis)
+
+    @fused
+    def prior(self, x: Tensor, basis: tuple[Tensor, Tensor]) -> Tensor:
+        t = convolve(x, self.embedding)
+        for block in self.blocks:
+            t = block(t, basis)
+        return x + convolve(t, self.mapping)

@@ -1,6 +1,11 @@
-"""Chains of convolutions and activations, written once on `steps` and run as one kernel on any backend."""
+"""A compiler for chains of convolutions and activations.
 
-from .joining import computed, joining
-from .operation import Image, Weight, fused
+A `fused` function records its `steps` on a `tape`. Each new tape gets a `plan`: `algebra` folds weights together,
+`cuts` divides the steps into programs, and `launch` runs those on a back end.
+"""
 
-__all__ = ["Image", "Weight", "computed", "fused", "joining"]
+from . import recognized as recognized
+from . import steps
+from .operation import Image, Weight, eagerly, fused
+
+__all__ = ["Image", "Weight", "eagerly", "fused", "steps"]

@@ -211,6 +211,7 @@ class Program:
         self.operands = operands
         self.nodes = in_order(results)  # before the results, so that pickle need not recurse deeply
         self.results = results
+        self.read = sorted({index for node in self.nodes for index in node.operands})
         self.finest = min(0, *(node.level for node in self.nodes))
         self.coarsest = max(0, *(node.level for node in self.nodes))
         number = {node: index for index, node in enumerate(self.nodes)}

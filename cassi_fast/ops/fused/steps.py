@@ -1,172 +1,222 @@
-"""The steps that fused operations are written in.
+"""The steps that the kernels can do.
 
-On tensors, each is its plain-PyTorch definition. While an operation is traced it gets nodes, and adds one to the graph.
-Images are (B, C, H, W) and also support ``+``, ``-`` and ``*``; `graph.Operand` lists the weights' layouts.
+Inside a fused function each is recorded; elsewhere it is its plain-PyTorch definition. Images are (B, C, H, W), and
+`graph.Operand` lists the weights' layouts. A result has its image's type.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
-from .graph import Node, Operand, is_per_sample, step
+from . import values
+from .graph import KINDS, Node
+from .kinds.rules import group_size
+from .strides import as_shuffled, as_unshuffled
+from .values import Value, current
 
-Value = Any  # a tensor, or what stands for it in a trace
+__all__ = [
+    *("channel_dot", "concat", "convolve", "gated_gelu", "gelu", "gram", "grow", "halves", "hard_sigmoid"),
+    *("instance_norm", "layer_norm", "leaky_relu", "normalize", "pixel_mean", "relu", "rsqrt", "scale_border"),
+    *("shrink", "shuffle", "sigmoid", "silu", "softmax", "tanh", "unshuffle", "upsample", "downsample"),
+]
 
-
-def _map(kind: str, x: Node, **attributes: Any) -> Node:
-    return Node(kind, (x,), **{"channels": x.channels, "level": x.level, **attributes})
-
-
-def _require_divisible(channels: int, groups: int) -> None:
-    if groups < 1 or channels % groups:
-        raise ValueError(f"expected channels that form {groups} equal groups, got {channels}")
-
-
-def _require_bias(bias: Operand | None, channels: int) -> None:
-    if bias is not None and (bias.shape != (channels,) or bias.per_sample):
-        raise ValueError(f"expected a bias of shape ({channels},), got {bias.shape}")
+_SOME_IMAGE = Node("load", (), 0, 0)
 
 
-def _for_sums(x: torch.Tensor) -> torch.Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+def _step(kind: str, images: tuple[Tensor, ...], *weights: Tensor | None, **settings: Any) -> Any:
+    given = [weight for weight in weights if weight is not None]
+    if (tape := current.tape) is not None and (
+        result := tape.step(kind, images, given, tuple(settings.items()))
+    ) is not None:
+        return result
+    node = Node(kind, (_SOME_IMAGE,), **{"channels": 0, "level": 0, **settings})
+    return KINDS[kind].plain(node, *images, *(weight.to(images[0].dtype) for weight in given))
 
 
-def channels(x: Value) -> int:
-    return x.channels if isinstance(x, Node) else x.shape[1]
+def between(function: Callable[..., Any], *args: Any) -> Any:
+    """One of this package's functions of small tensors, as a single call between the kernels."""
+    if (tape := current.tape) is None or not any(isinstance(a, Value) and a.tape is tape for a in args):
+        return values.call(function, args, {}) if tape is not None else function(*args)
+    results = tape.defer(function, args, {}, is_ours=True)
+    return values.call(function, args, {}, at_once=True) if results is None else results
 
 
-def halves(x: Value) -> tuple[Value, Value]:
-    _require_divisible(channels(x), 2)
-    half = channels(x) // 2
-    return (x.slice(0, half), x.slice(half, half)) if isinstance(x, Node) else (x[:, :half], x[:, half:])
+# Channels
 
 
-def concat(*parts: Value) -> Value:
-    if not isinstance(parts[0], Node):
-        return torch.cat(parts, 1)
-    return step("concat", *parts)
+def channels(x: Tensor) -> int:
+    return x.shape[1]
 
 
-def convolve(x: Value, weight: Value, bias: Value = None) -> Value:
+def halves(x: Tensor) -> tuple[Tensor, Tensor]:
+    half = group_size(channels(x), 2)
+    return x[:, :half], x[:, half:]
+
+
+def concat(*parts: Tensor) -> Tensor:
+    return _step("concat", parts)
+
+
+def shuffle(x: Tensor, factor: int = 2) -> Tensor:
+    return _step("shuffle", (x,), level=-(factor // 2)) if factor in (2, 4) else F.pixel_shuffle(x, factor)
+
+
+def unshuffle(x: Tensor, factor: int = 2) -> Tensor:
+    return _step("unshuffle", (x,), level=factor // 2) if factor in (2, 4) else F.pixel_unshuffle(x, factor)
+
+
+# Convolutions
+
+
+def convolve(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """A convolution that keeps the size. Its groups follow from the weight's shape, so a vector scales the channels."""
-    if isinstance(x, Node):
-        groups = x.channels // max(weight.inputs, 1)
-        fits = 0 not in weight.shape and groups * weight.inputs == x.channels and weight.outputs % groups == 0
-        if not fits or weight.window[0] not in (1, 3) or weight.window[1] not in (1, 3, 5):
-            raise ValueError(f"expected a weight for {x.channels} channels, up to 3 × 5 and odd, got {weight.shape}")
-        _require_bias(bias, weight.outputs)
-        return _map(
-            "convolve", x, channels=weight.outputs, weight=weight, bias=bias, groups=groups, window=weight.window
-        )
-    if weight.ndim <= 2:
-        result = x * weight[..., None, None]
+    if bias is not None and bias.ndim == 2:
+        return convolve(x, weight) + bias[..., None, None]
+    return _step("convolve", (x,), weight, bias)
+
+
+def shrink(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """A k × k convolution with stride 2 and padding (k − 1) // 2, which halves the size."""
+    size, groups = int(weight.shape[-1]), int(channels(x)) // int(weight.shape[1])
+    if weight.shape == (channels(x), 1, size, size) and size in (2, 4):
+        return _step("shrink", (x,), weight, bias)
+    if current.tape is None:
+        return F.conv2d(x, weight, bias, stride=2, padding=(size - 1) // 2, groups=groups)
+    return convolve(unshuffle(x), between(as_unshuffled, weight), bias)
+
+
+def grow(x: Tensor, weight: Tensor, bias: Tensor | None = None, groups: int | None = None) -> Tensor:
+    """The transposed convolution that doubles the size. A weight (C, 1, k, k) is depthwise by default."""
+    size = int(weight.shape[-1])
+    groups = groups or (int(channels(x)) if weight.shape[1] == 1 else 1)
+    if current.tape is None:
+        return F.conv_transpose2d(x, weight, bias, 2, (size - 1) // 2, size % 2, groups)
+    if weight.shape == (groups, 1, size, size) and size in (2, 4):
+        result = _step("grow", (x,), weight)
     else:
-        kernel = weight[..., None, None] if weight.ndim == 3 else weight
-        groups, padding = x.shape[1] // kernel.shape[-3], (kernel.shape[-2] // 2, kernel.shape[-1] // 2)
-        if not is_per_sample(weight.ndim):
-            return F.conv2d(x, kernel, bias, padding=padding, groups=groups)
-        result = F.conv2d(x.flatten(0, 1)[None], kernel.flatten(0, 1), padding=padding, groups=len(x) * groups)
-        result = result[0].unflatten(0, (len(x), -1))
-    return result if bias is None else result + bias[:, None, None]
+        result = shuffle(convolve(x, between(as_shuffled, weight, groups)))
+    return result if bias is None else result + bias[:, None, None].to(result.dtype)
 
 
-def _strided(kind: str, x: Node, weight: Operand, bias: Operand | None, level: int) -> Node:
-    if weight.shape not in ((x.channels, 1, 2, 2), (x.channels, 1, 4, 4)) or weight.per_sample:
-        raise ValueError(f"expected a ({x.channels}, 1, k, k) weight with k = 2 or 4, got {weight.shape}")
-    _require_bias(bias, x.channels)
-    return _map(kind, x, level=level, weight=weight, bias=bias, groups=x.channels, window=weight.window)
+@functools.cache
+def _taps(device: torch.device) -> tuple[Tensor, Tensor]:
+    """Those of bilinear interpolation, up and down."""
+    with torch.inference_mode(False):
+        up = 1 - (torch.arange(4, dtype=torch.float32, device=device) - 1.5).abs() / 2
+        return torch.outer(up, up)[None, None], up.new_full((1, 1, 2, 2), 0.25)
 
 
-def shrink(x: Value, weight: Value, bias: Value = None) -> Value:
-    """A depthwise 2 × 2 or 4 × 4 convolution that halves the size."""
-    if isinstance(x, Node):
-        return _strided("shrink", x, weight, bias, x.level + 1)
-    return F.conv2d(x, weight, bias, stride=2, padding=weight.shape[-1] // 2 - 1, groups=x.shape[1])
+def _bilinear_taps(device: torch.device) -> tuple[Tensor, Tensor]:
+    return _taps.__wrapped__(device) if torch._C._len_torch_dispatch_stack() else _taps(device)  # never keep fakes
 
 
-def grow(x: Value, weight: Value) -> Value:
-    """A depthwise transposed 2 × 2 or 4 × 4 convolution that doubles the size."""
-    if isinstance(x, Node):
-        return _strided("grow", x, weight, None, x.level - 1)
-    return F.conv_transpose2d(x, weight, stride=2, padding=weight.shape[-1] // 2 - 1, groups=x.shape[1])
+def upsample(x: Tensor) -> Tensor:
+    """Bilinear interpolation to twice the size."""
+    return _step("upsample", (x,), None if current.tape is None else _bilinear_taps(x.device)[0])
 
 
-def unshuffle(x: Value, factor: int = 2) -> Value:
-    if isinstance(x, Node):
-        return _map("unshuffle", x, channels=x.channels * factor**2, level=x.level + {2: 1, 4: 2}[factor])
-    return F.pixel_unshuffle(x, factor)
+def downsample(x: Tensor) -> Tensor:
+    """The mean of each 2 × 2 pixels, which is bilinear interpolation to half the size."""
+    if current.tape is None:
+        return F.avg_pool2d(x, 2)
+    return _step("shrink", (x,), _bilinear_taps(x.device)[1].expand(channels(x), -1, -1, -1))
 
 
-def shuffle(x: Value) -> Value:
-    if isinstance(x, Node):
-        _require_divisible(x.channels, 4)
-        return _map("shuffle", x, channels=x.channels // 4, level=x.level - 1)
-    return F.pixel_shuffle(x, 2)
-
-
-def scale_border(x: Value, factor: float) -> Value:
+def scale_border(x: Tensor, factor: float) -> Tensor:
     """Multiply the first and last row by ``factor``, and then those columns."""
-    if isinstance(x, Node):
-        return _map("scale_border", x, factor=factor)
-    rows, columns = x.new_ones(x.shape[2], 1), x.new_ones(x.shape[3])
-    rows[0] = rows[-1] = columns[0] = columns[-1] = factor
-    return x * rows * columns
+    return _step("scale_border", (x,), factor=float(factor))
 
 
-def normalize(x: Value, weight: Value) -> Value:
-    """weight · x / √(variance over channels + 1e-5). The mean is not subtracted."""
-    if isinstance(x, Node):
-        return convolve(_map("normalize", x), weight)
-    return convolve(x * torch.rsqrt(x.var(1, correction=0, keepdim=True) + 1e-5), weight)
+# Activations
 
 
-def softmax(x: Value, groups: int) -> Value:
-    if isinstance(x, Node):
-        _require_divisible(x.channels, groups)
-        return _map("softmax", x, groups=groups)
-    return x.unflatten(1, (groups, -1)).softmax(2).flatten(1, 2)
+def relu(x: Tensor) -> Tensor:
+    return _step("relu", (x,))
 
 
-def gelu(x: Value) -> Value:
-    return _map("gelu", x) if isinstance(x, Node) else F.gelu(x)
+def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
+    return _step("leaky_relu", (x,), factor=float(negative_slope))
 
 
-def gated_gelu(x: Value) -> Value:
+def gelu(x: Tensor) -> Tensor:
+    return _step("gelu", (x,))
+
+
+def gated_gelu(x: Tensor) -> Tensor:
     """gelu(first half of the channels) · second half."""
-    gate, value = halves(x)
-    return _map("gated_gelu", x, channels=gate.channels) if isinstance(x, Node) else F.gelu(gate) * value
+    return _step("gated_gelu", (x,))
 
 
-def sigmoid(x: Value) -> Value:
-    return _map("sigmoid", x) if isinstance(x, Node) else x.sigmoid()
+def silu(x: Tensor) -> Tensor:
+    return _step("silu", (x,))
 
 
-def hard_sigmoid(x: Value) -> Value:
-    # F.hardsigmoid's float64 gradient holds a float32 sixth.
-    return _map("hard_sigmoid", x) if isinstance(x, Node) else (x / 6 + 0.5).clamp(0, 1)
+def sigmoid(x: Tensor) -> Tensor:
+    return _step("sigmoid", (x,))
 
 
-def channel_dot(a: Value, b: Value) -> Value:
+def hard_sigmoid(x: Tensor) -> Tensor:
+    return _step("hard_sigmoid", (x,))
+
+
+def tanh(x: Tensor) -> Tensor:
+    return _step("tanh", (x,))
+
+
+def rsqrt(x: Tensor) -> Tensor:
+    return _step("rsqrt", (x,))
+
+
+# Across the channels of a pixel
+
+
+def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    if weight is not None:
+        return convolve(x, weight, bias)
+    return x if bias is None else x + bias[..., None, None]
+
+
+def normalize(x: Tensor, weight: Tensor | None = None) -> Tensor:
+    """weight · x / √(variance over channels + 1e-5). The mean is not subtracted."""
+    return _affine(_step("normalize", (x,)), weight, None)
+
+
+def layer_norm(x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5) -> Tensor:
+    """weight · (x − mean) / √(variance + eps) + bias, over each pixel's channels."""
+    return _affine(_step("layer_norm", (x,), factor=float(eps)), weight, bias)
+
+
+def softmax(x: Tensor, groups: int = 1) -> Tensor:
+    """Over the channels of each of ``groups``."""
+    return _step("softmax", (x,), groups=int(groups))
+
+
+def channel_dot(a: Tensor, b: Tensor) -> Tensor:
     """Σ over channels of a · b, as a one-channel image."""
-    if isinstance(a, Node):
-        return step("channel_dot", a, b)
-    return (a * b).sum(1, keepdim=True)
+    return _step("channel_dot", (a, b))
 
 
-def pixel_mean(x: Value) -> Value:
-    """(B, C), in at least float32. It can only be returned."""
-    if isinstance(x, Node):
-        return _map("pixel_sum", x, mean=True, per_sample=True, shape=(x.channels,))
-    return _for_sums(x).mean((2, 3))
+# Across all pixels
 
 
-def gram(a: Value, b: Value, groups: int) -> Value:
-    """Σ over pixels of aᵢ bⱼ within each group: (B, C, C / groups), in at least float32. It can only be returned."""
-    if isinstance(a, Node):
-        _require_divisible(a.channels, groups)
-        shape = (a.channels, a.channels // groups)
-        return Node("correlate", (a, b), a.channels, a.level, groups=groups, per_sample=True, shape=shape)
-    a, b = (_for_sums(x).flatten(2).unflatten(1, (groups, -1)) for x in (a, b))
-    with torch.autocast("cpu" if a.is_meta else a.device.type, enabled=False):
-        return (a @ b.mT).flatten(1, 2)
+def pixel_mean(x: Tensor, keepdim: bool = False) -> Tensor:
+    """(B, C) or, with ``keepdim``, (B, C, 1, 1); in at least float32."""
+    mean = _step("pixel_sum", (x,), mean=True, per_sample=True)
+    return mean[..., None, None] if keepdim else mean
+
+
+def gram(a: Tensor, b: Tensor, groups: int = 1) -> Tensor:
+    """Σ over pixels of aᵢ bⱼ within each group: (B, a's channels, b's channels / groups), in at least float32."""
+    shape = int(channels(a)), group_size(int(channels(b)), groups)
+    return _step("correlate", (a, b), groups=int(groups), per_sample=True, shape=shape)
+
+
+def instance_norm(x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5) -> Tensor:
+    """weight · (x − mean) / √(variance + eps) + bias, over each channel's pixels."""
+    centred = x - pixel_mean(x, keepdim=True).to(x.dtype)
+    scale = rsqrt(pixel_mean(centred * centred, keepdim=True) + eps)
+    return _affine(convolve(centred, scale.flatten(1)), weight, bias)

@@ -1,1 +1,1 @@
-"""The operations of the unfolding networks. Those marked `@fused` run as one kernel."""
+"""Functions of small tensors that run between the fused kernels, with hand-written kernels on a GPU."""

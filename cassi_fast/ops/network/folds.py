@@ -46,26 +46,9 @@ def compose(second: Tensor, first: Tensor) -> Tensor:
 def compose_merge(
     of_flows: Tensor, of_prior: Tensor, bias: Tensor, first: Tensor, first_bias: Tensor, prior_project: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The merge's last step, with the pointwise steps in front of both its inputs folded in."""
+    """A pointwise step on two images, with the pointwise step in front of each folded in. The first has a bias."""
     return (
         compose(of_flows, first),
         compose(of_prior, prior_project),
         torch.addmv(bias, of_flows.flatten(1), first_bias),
     )
-
-
-def merge_weights(
-    last: Tensor,
-    last_bias: Tensor,
-    prior_project: Tensor,
-    first: Tensor | None,
-    first_bias: Tensor | None,
-    *,
-    activated: bool,
-) -> tuple[Tensor, ...]:
-    """The merge's weights for the flows and for the prior, and its bias; then, if a GELU follows it, its first step."""
-    of_flows, of_prior = last.split([last.shape[1] - len(prior_project), len(prior_project)], 1)
-    first_step = () if first is None or first_bias is None else (first, first_bias)
-    if first_step and not activated:
-        return compose_merge(of_flows, of_prior, last_bias, *first_step, prior_project)
-    return of_flows, compose(of_prior, prior_project), last_bias, *first_step

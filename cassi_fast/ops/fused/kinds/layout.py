@@ -18,7 +18,7 @@ def _define(
     plain: Callable[..., Tensor],
     *,
     shape: Callable[[Node], dict[str, Any]],
-    gradient: Callable[[Node, Node], Sequence[Node]],
+    gradient: Callable[[Node, Node], Sequence[Node]] | None,
     cost: float,
     in_place: bool,
     has_row: bool = True,
@@ -65,6 +65,18 @@ _define(
     gradient=lambda node, g: [step("pixel_sum", g, mean=node.mean, per_sample=node.weights[0].per_sample)],
     cost=1,
     in_place=False,
+)
+
+
+# a + the same. A program holds it as a spread and a sum.
+_define(
+    "offset",
+    lambda _, a, weight: a + weight[..., None, None],
+    shape=like_inputs,
+    gradient=None,
+    cost=2,
+    in_place=True,
+    has_row=False,
 )
 
 

@@ -1,6 +1,7 @@
 """Convolutions, and the sums over all pixels that are their weights' gradients."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -131,6 +132,15 @@ _define(
         *_of_weights(node, g, "correlate_strided", node.inputs[0], g),
     ),
     taps_met=1 / 4,
+)
+
+# Bilinear, with its taps as its weight. `algebra` spells it out, so no program holds it.
+KINDS["upsample"] = replace(
+    KINDS["grow"],
+    plain=lambda _, a, *taps: F.interpolate(a, scale_factor=2.0, mode="bilinear"),
+    shape=lambda node: {"channels": node.inputs[0].channels, "level": -1, "groups": node.inputs[0].channels},
+    gradient=None,
+    row=None,
 )
 
 
