@@ -26,6 +26,7 @@ void convolve_small_groups(const Work& work, const Product& p, int y) {
   const Row out = p.out, addend = p.addend;
   const Strided w = p.weight;
   const Index end = p.vectors * kLanes;
+  Prefetcher lines(*work.prefetch, work.out.channels * (p.vectors - 1));
   Row rows[kRoom];
   Index of_tap[kRoom];
   for (int tap = 0; tap < taps; ++tap) {
@@ -73,7 +74,6 @@ void convolve_small_groups(const Work& work, const Product& p, int y) {
         const Vec result = unfinished + centred<kReach + 1, Columns - 1>(before, here);
         store(out[c] + x, addend.data ? result + load(addend[c] + x) : result);
       };
-      auto lines = work.prefetch->take(end / kLanes - 1);
       sum_columns(0);
       begin_vector();
       for (Index x = kLanes; x < end; x += kLanes) {

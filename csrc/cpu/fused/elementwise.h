@@ -10,9 +10,9 @@ namespace cassi::fused {
 template <int Together, typename Compute, typename Finish>
 CASSI_INLINE void for_vectors(const Work& work, int channels, Compute compute, Finish finish) {
   const Index width = work.out.width;
+  Prefetcher lines(*work.prefetch, (Together > 1) * channels / 2 * vectors_in(width));
   const auto some_channels = [&](int first, auto together) CASSI_LAMBDA {
     constexpr int kCount = together;
-    auto lines = kCount > 1 ? work.prefetch->take(vectors_in(width) * (kCount / 2)) : PrefetchList::Share{};
     for (Index x = 0; x < width; x += kLanes) {
       decltype(compute(0, 0)) results[kCount];
       CASSI_UNROLL

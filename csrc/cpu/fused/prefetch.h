@@ -11,43 +11,49 @@ namespace cassi::fused {
 
 class PrefetchList {
  public:
-  static constexpr std::ptrdiff_t kLineFloats = 16;
   using Line = const float*;
-
-  // One loop's lines.
-  struct Share {
-    const Line* next;
-    int per_round;
-
-    CASSI_INLINE void request() {
-#pragma GCC unroll 1
-      for (int i = 0; i < per_round; ++i) __builtin_prefetch(*next++, 0, 2);
-    }
-  };
-
-  CASSI_INLINE Share take(std::ptrdiff_t rounds) {
-    rounds_ += rounds;
-    const Share share{next_, end_ - next_ >= rounds * per_round_ ? per_round_ : end_ - next_ >= rounds};
-    next_ += rounds * share.per_round;
-    return share;
-  }
-
-  // Requests whatever the loops have left.
-  void finish() { Share{next_, static_cast<int>(end_ - next_)}.request(); }
+  static constexpr std::ptrdiff_t kLineFloats = 16;
+  static constexpr std::ptrdiff_t kMostPerRound = 4;  // and so many places have to follow a list
 
   // The lines are spread over as many rounds as the last list met.
-  void start(const Line* begin, const Line* end) {
+  void start(Line* begin, Line* end) {
+    std::fill_n(end, kMostPerRound, reinterpret_cast<Line>(begin));
     next_ = begin, end_ = end;
     per_round_ = std::min(kMostPerRound, (end - begin + rounds_) / (rounds_ + 1));
     rounds_ = 0;
   }
 
+  // Requests whatever the loops have left.
+  void finish() {
+    while (next_ < end_) __builtin_prefetch(*next_++, 0, 2);
+  }
+
  private:
-  static constexpr std::ptrdiff_t kMostPerRound = 4;
+  friend class Prefetcher;
 
   const Line *next_ = nullptr, *end_ = nullptr;
-  std::ptrdiff_t rounds_ = 0;
-  int per_round_ = 0;
+  std::ptrdiff_t rounds_ = 0, per_round_ = 0;
+};
+
+// Keeps the place in the list in a register, for a loop of about so many `rounds`.
+class Prefetcher {
+ public:
+  CASSI_INLINE Prefetcher(PrefetchList& list, std::ptrdiff_t rounds) : list_(list), next_(list.next_), end_(list.end_) {
+    list.rounds_ += rounds;
+  }
+
+  CASSI_INLINE ~Prefetcher() { list_.next_ = next_; }
+
+  CASSI_INLINE void request() {
+    if (__builtin_expect(next_ >= end_, 1)) return;
+    const PrefetchList::Line* const last = next_ + list_.per_round_;
+    do __builtin_prefetch(*next_++, 0, 2);
+    while (next_ < last);
+  }
+
+ private:
+  PrefetchList& list_;
+  const PrefetchList::Line *next_, *const end_;
 };
 
 }  // namespace cassi::fused

@@ -25,15 +25,16 @@ CASSI_INLINE void tile(const Product& p, int group, int first, Index x) {
     }
   }
 
+  constexpr bool kHasTime = Outputs * Vectors >= kRegisters / 4;
+  Prefetcher lines(*p.prefetch, kHasTime * p.rows * p.inputs);
   const Strided w = p.weight;
   const Index pitch = p.in_pitch;
   const int columns = Windowed ? p.columns : 1;
   for (int r = 0; r < p.rows; ++r) {
     const float* in = p.in[r] + group * p.in_group + x - columns / 2;
     const float* weights = w.data + group * p.weight_group + first * w.output + r * w.row;
-    auto lines = Outputs * Vectors >= kRegisters / 4 ? p.prefetch->take(p.inputs) : PrefetchList::Share{};
     for (int k = p.inputs; k > 0; --k, in += pitch, weights += w.input) {
-      lines.request();
+      if constexpr (kHasTime) lines.request();
       const float* tap = weights;
 #pragma GCC unroll 1
       for (int j = 0; j < columns; ++j, tap += w.column) {

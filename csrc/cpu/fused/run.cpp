@@ -155,6 +155,7 @@ class Call {
       thread_size_ += padding_ + ring_rows_[level] * pitch_for(window_ >> level) + 4 * kLanes;
     }
     lines_start_ = thread_size_;
+    thread_size_ += whole_vectors(PrefetchList::kMostPerRound * sizeof(PrefetchList::Line) / sizeof(float));
     for (const Step& step : plan_.steps)
       if (step.image >= 0) {
         const Index lines = (window_ >> step.level) / PrefetchList::kLineFloats + 2;
