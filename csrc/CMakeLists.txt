@@ -34,7 +34,8 @@ endfunction()
 set_source_files_properties(cpu_module.cpp PROPERTIES COMPILE_OPTIONS -O0)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # Interleaves the independent evaluations of a long function, as Clang does unasked.
-  set_source_files_properties(cpu/fused/activations.cpp PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
+  set_source_files_properties(cpu/fused/activations.cpp cpu/attention.cpp
+                              PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
 endif()
 
 add_cpu_module(baseline)

@@ -1,6 +1,7 @@
 #include "bindings/bindings.h"
 #include "bindings/tensor_caster.h"
 #include "common/plan.h"
+#include "cpu/attention.h"
 
 namespace py = pybind11;
 
@@ -68,6 +69,7 @@ void bind_fused(py::module_& module) {
       .def(py::init(&plan))
       .def("run", &run, unlocked)
       .def("profile", &profile, unlocked);
+  module.def("window_attention", &window_attention, unlocked);
   module.def("multiply_adds", &fused::multiply_adds, unlocked);
 }
 

@@ -1,6 +1,7 @@
 // The non-linear steps and their gradients.
 #include "cpu/fused/elementwise.h"
 #include "cpu/fused/functions.h"
+#include "cpu/fused/softmax.h"
 
 namespace cassi::fused {
 namespace {
@@ -151,24 +152,9 @@ void layer_norm_backward(const Work& work, int y) {
 }
 
 void softmax(const Work& work, int y) {
-  for_groups(work, y, [](Row in, Row, Row out, int channels) CASSI_LAMBDA {
-    Vec largest = load(in[0]), total{};
-    for (int c = 1; c < channels; ++c) largest = max(largest, load(in[c]));
-    for (int c = 0; c < channels; ++c) {
-      const Vec term = exponential(load(in[c]) - largest);
-      store(out[c], term);
-      total += term;
-    }
-    const Vec share = 1 / total;
-    for (int c = 0; c < channels; ++c) store(out[c], load(out[c]) * share);
-  });
+  for_groups(work, y, [](Row in, Row, Row out, int channels) CASSI_LAMBDA { softmax_of(in, out, channels); });
 }
 
-void softmax_backward(const Work& work, int y) {
-  for_groups(work, y, [](Row result, Row gradient, Row out, int channels) CASSI_LAMBDA {
-    const Vec along = sum_over(channels, [&](int c) { return load(result[c]) * load(gradient[c]); });
-    for (int c = 0; c < channels; ++c) store(out[c], load(result[c]) * (load(gradient[c]) - along));
-  });
-}
+void softmax_backward(const Work& work, int y) { for_groups(work, y, through_softmax); }
 
 }  // namespace cassi::fused
