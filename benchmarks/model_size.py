@@ -5,10 +5,8 @@ that is left after folding small matrices together. Our parameters are those of 
 uses; the paper's 3.01 M is less than the 3.37 M that its three-stage file stores outside the true cube's encoder.
 """
 
-import torch
 from rich.console import Console
 from rich.table import Table
-from torch.utils.flop_counter import FlopCounterMode
 
 import cassi_fast as cf
 
@@ -24,14 +22,10 @@ PAPER_PARTS = {"condition_encoder": 2.41, "diffusion": 0.10, "stages": 31.70}
 
 def count(model: cf.LDMDUN) -> dict[str, tuple[float, float]]:
     """Millions of parameters and G multiply-adds, for the parts that inference uses and for their "total"."""
-    camera = cf.CASSI(torch.rand(256, 256)).to("meta")
-    model.to("meta").requires_grad_(False)
-    with FlopCounterMode(display=False) as counter:
-        model(torch.empty(1, *camera.detector_shape, device="meta"), camera)
-    work = {name: sum(counts.values()) / 2e9 for name, counts in counter.get_flop_counts().items()}
-    sizes = {name: sum(p.numel() for p in part.parameters()) / 1e6 for name, part in model.named_children()}
-    parts = {name: (sizes[name], work[f"LDMDUN.{name}"]) for name in ("condition_encoder", "diffusion")}
-    total = sum(sizes.values()) - sizes["truth_encoder"], work["Global"]
+    whole = cf.complexity(model)
+    counted = {"total": whole} | {name: whole.parts[name] for name in ("condition_encoder", "diffusion")}
+    parts = {name: (part.used_parameters / 1e6, part.multiply_adds / 1e9) for name, part in counted.items()}
+    total = parts.pop("total")
     stages = total[0] - sum(size for size, _ in parts.values()), total[1] - sum(done for _, done in parts.values())
     return parts | {"stages": stages, "total": total}
 

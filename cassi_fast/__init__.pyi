@@ -4,6 +4,7 @@ from . import nn as nn
 from . import plots as plots
 from .models.checkpoints import load as load
 from .models.checkpoints import save as save
+from .models.complexity import complexity as complexity
 from .models.ldm_dun import LDMDUN as LDMDUN
 from .models.tep_net import TEPNet as TEPNet
 from .models.warm_start import WarmStarted as WarmStarted

@@ -14,9 +14,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from cassi_fast.ops.similarity import (
+    SSIM_WINDOW,
+    check_window_fits,
+    spectral_angles,
+    structural_similarity,
+    window_moments,
+)
+
 Array = Tensor | np.ndarray
 Variant = Literal["standard", "benchmark"]
-SSIM_WINDOW, SSIM_SIGMA, UIQI_WINDOW = 11, 1.5, 8
+UIQI_WINDOW = 8
 STRIP_PIXELS = 3 * 2**17  # scores work on pieces that stay in the cache
 
 
@@ -53,18 +61,11 @@ def ssim(
     Only windows inside the image count. The ``"benchmark"`` variant pads the image with zeros instead.
     """
     _check_options(peak, variant)
-    taps = np.exp(-0.5 * ((np.arange(SSIM_WINDOW) - SSIM_WINDOW // 2) / SSIM_SIGMA) ** 2)
-    taps = (taps / taps.sum()).tolist()
-    c1, c2 = (0.01 * peak) ** 2, (0.03 * peak) ** 2
-
-    def similarity(x: Tensor, t: Tensor) -> Tensor:
-        product, squares, covariance, variances = _window_moments(x, t, functools.partial(_weighted_mean, taps=taps))
-        return product.add_(c1).div_(squares.add_(c1)).mul_(covariance.add_(c2)).div_(variances.add_(c2))
 
     def score(x: Tensor, t: Tensor) -> Tensor:
         if variant == "benchmark":
             x, t = (pad(cube, [SSIM_WINDOW // 2] * 4) for cube in (x, t))
-        return _mean_over_windows(similarity, x, t, SSIM_WINDOW)
+        return _mean_over_windows(functools.partial(structural_similarity, peak=peak), x, t, SSIM_WINDOW)
 
     return _per_scene(score, estimate, truth, band_axis)
 
@@ -77,7 +78,7 @@ def uiqi(estimate: Array, truth: Array, *, band_axis: int | None = None) -> Any:
 
     def quality(x: Tensor, t: Tensor) -> Tensor:
         # With no stabilising constants, float32 would leave only rounding noise in the variance of a smooth window.
-        product, squares, covariance, variances = _window_moments(x.double(), t.double(), _mean_of_eight)
+        product, squares, covariance, variances = window_moments(x.double(), t.double(), _mean_of_eight)
         structure = covariance.div_(variances).masked_fill_(variances <= 1e-13 * squares, 1)
         return structure.mul_(product.div_(squares).masked_fill_(squares == 0, 1))
 
@@ -103,15 +104,11 @@ def sam(estimate: Array, truth: Array, *, band_axis: int | None = None) -> Any:
     A black estimate of such a pixel counts as 90°.
     """
 
-    def products(x: Tensor, t: Tensor) -> Tensor:
-        x, t = x.double(), t.double()  # float32's arc cosine would put 0.02° between identical spectra
-        return torch.stack([(x * t).sum(0), (x * x).sum(0), (t * t).sum(0)])
-
     def score(x: Tensor, t: Tensor) -> Tensor:
-        pixels = max(1, _strip_pixels(x) // (4 * len(x)))
-        dot, ours, theirs = torch.cat([*map(products, x.flatten(1).split(pixels, 1), t.flatten(1).split(pixels, 1))], 1)
-        angles = (dot / (ours * theirs).sqrt()).masked_fill_(ours == 0, 0).clamp_(-1, 1).acos_()
-        return angles.masked_fill_(theirs == 0, 0).sum().rad2deg() / theirs.count_nonzero().clamp(min=1)
+        rows = max(1, _strip_pixels(x) // (2 * x[:, 0].numel()))
+        strips = [spectral_angles(*strip, 0) for strip in zip(x.split(rows, 1), t.split(rows, 1), strict=True)]
+        angles, lit = map(torch.cat, zip(*strips, strict=True))
+        return angles.sum(dtype=torch.float64).rad2deg() / lit.sum().clamp(min=1)
 
     return _per_scene(score, estimate, truth, band_axis)
 
@@ -170,14 +167,6 @@ def _band_errors(x: Tensor, t: Tensor) -> Tensor:
     return torch.cat([(a - b).square_().mean((1, 2)) for a, b in pieces]).double()
 
 
-def _weighted_mean(maps: Tensor, dim: int, taps: list[float]) -> Tensor:
-    size = maps.shape[dim] - len(taps) + 1
-    result = maps.narrow(dim, 0, size) * taps[0]
-    for shift, tap in enumerate(taps[1:], 1):
-        result.add_(maps.narrow(dim, shift, size), alpha=tap)
-    return result
-
-
 def _mean_of_eight(maps: Tensor, dim: int) -> Tensor:
     for shift in (1, 2, 4):
         size = maps.shape[dim] - shift
@@ -185,20 +174,9 @@ def _mean_of_eight(maps: Tensor, dim: int) -> Tensor:
     return maps.mul_(1 / 8)
 
 
-def _window_moments(x: Tensor, t: Tensor, mean: Callable[[Tensor, int], Tensor]) -> tuple[Tensor, ...]:
-    """2 μₓμₜ, μₓ² + μₜ², 2 σₓₜ and σₓ² + σₜ² in each window; ``mean`` averages along one axis."""
-    mean_x, mean_t, mean_product, mean_squares = (
-        mean(mean(image, -2), -1) for image in (x, t, x * t, torch.addcmul(x * x, t, t))
-    )
-    product = 2 * mean_x * mean_t
-    squares = mean_x.square_().addcmul_(mean_t, mean_t)
-    return product, squares, mean_product.mul_(2).sub_(product), mean_squares.sub_(squares)
-
-
 def _mean_over_windows(score: Callable[[Tensor, Tensor], Tensor], x: Tensor, t: Tensor, window: int) -> Tensor:
     bands, height, width = x.shape
-    if min(height, width) < window:
-        raise ValueError(f"expected images of at least {window} × {window} pixels, got {height} × {width}")
+    check_window_fits(x, window)
     total = torch.stack([score(x[strip], t[strip]).sum() for strip in _strips(x, window)]).double().sum()
     return total / (bands * (height - window + 1) * (width - window + 1))
 

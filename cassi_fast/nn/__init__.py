@@ -2,4 +2,6 @@
 
 from cassi_fast.models.ldm_dun.trident import FeedForward, TridentBlock
 
-__all__ = ["FeedForward", "TridentBlock"]
+from .losses import SAMLoss, SSIMLoss
+
+__all__ = ["FeedForward", "SAMLoss", "SSIMLoss", "TridentBlock"]
