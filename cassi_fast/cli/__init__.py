@@ -3,6 +3,7 @@
 import atexit
 import gc
 import sys
+import traceback
 from collections.abc import Sequence
 
 import typer
@@ -30,6 +31,15 @@ def _application(arguments: Sequence[str]) -> typer.Typer:
     return app
 
 
+def _comes_from_own_network(error: BaseException) -> bool:
+    """Then it is no bad input but a fault in the user's code, and they need its traceback."""
+    return any(
+        hasattr(frame.f_locals.get("self"), "register_forward_hook")
+        and not frame.f_globals["__name__"].startswith(("cassi_fast.", "torch."))
+        for frame, _ in traceback.walk_tb(error.__traceback__)
+    )
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line; bad input ends it with one line and status 1."""
     atexit.register(gc.freeze)  # spares the exit from searching all of torch's and matplotlib's objects for cycles
@@ -37,6 +47,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _application(sys.argv[1:] if arguments is None else arguments)(arguments, prog_name="cassi-fast")
     except (ValueError, TypeError, OSError, ImportError, MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and not any(words in str(error) for words in TORCH_OUT_OF_MEMORY):
+            raise
+        if _comes_from_own_network(error):
             raise
         report_error(error)
         raise SystemExit(1) from error

@@ -119,7 +119,7 @@ def is_replayable(model: nn.Module) -> bool:
     if isinstance(promised := getattr(model, "replayable", None), bool):
         return promised
     return all(
-        type(part).__module__.startswith(("cassi_fast.", "torch.nn."))
+        type(part).__module__.startswith(("cassi_fast.", "torch.nn.modules."))
         and not (part._forward_hooks or part._forward_pre_hooks or part._backward_hooks or "forward" in vars(part))
         for part in modules_of(model)
     )

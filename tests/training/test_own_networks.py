@@ -85,6 +85,12 @@ def test_mistakes_end_in_one_line(in_a_project, files, capsys, flags, message):
     assert message in line
 
 
+def test_a_fault_in_the_network_keeps_its_traceback(in_a_project, files, monkeypatch):
+    monkeypatch.setattr(Awkward, "forward", lambda self, y, camera: int("one"))
+    with pytest.raises(ValueError, match="invalid literal"):
+        run("train", "--network", "my_project:Mine", "--data", files / "train", "--crop", 16, "--out", "run")
+
+
 def test_a_resumed_run_ends_with_the_same_weights_and_statistics(recipe, files, tmp_path, monkeypatch):
     chosen = recipe(**OWN, validation=files / "held-out")
     unbroken = train(chosen, tmp_path / "unbroken")
