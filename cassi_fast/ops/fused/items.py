@@ -1,6 +1,5 @@
 """A tape as a graph of steps and plain calls, for planning."""
 
-import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -53,16 +52,13 @@ class Item:
 
     def part(self, number: int) -> "Item":
         """One of this call's results."""
-        return Item(function=functools.partial(_part, number), tensors=[self])
-
-
-def _part(number: int, results: Any) -> Any:
-    return results[number] if isinstance(results, tuple | list) else results
+        return Item(function=operator.itemgetter(number), tensors=[self])
 
 
 def items_of(entries: Sequence[tuple[Any, ...]], names: Sequence[tuple[int, str]]) -> list[Item]:
     """One item for each of a tape's entries."""
     items: list[Item] = []
+    given = {slot: Item(slot=slot) for entry in entries for slot in entry[1:] if slot < 0}
     loads: dict[Item, Item] = {}
     named, name = dict(names), ""
 
@@ -72,15 +68,13 @@ def items_of(entries: Sequence[tuple[Any, ...]], names: Sequence[tuple[int, str]
         return loads.setdefault(item, Item(Form(step("load", channels=channels), dtype), tensors=[item]))
 
     for slot, entry in enumerate(entries):
-        name, sources = named.get(slot, name), [items[source] for source in entry[1:]]
-        match entry[:1]:
-            case ():
-                items.append(Item(slot=slot))
-            case (None,):
+        name, sources = named.get(slot, name), [given.get(source) or items[source] for source in entry[1:]]
+        match entry[0]:
+            case None:
                 items.append(Item(function=operator.call, tensors=sources))
-            case (int(number),):
+            case int(number):
                 items.append(sources[0].part(number))
-            case (form,):
+            case form:
                 images = [image(a, b.channels, form.dtype) for a, b in zip(sources, form.node.inputs, strict=False)]
                 items.append(Item(form, images, sources[len(images) :], name=name))
     return items

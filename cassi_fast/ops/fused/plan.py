@@ -28,13 +28,19 @@ class Plan(NamedTuple):
 
     instructions: list[Instruction]
     results: list[int]
+    size: int
 
-    def run(self, slots: dict[int, Any]) -> list[Tensor]:
+    def run(self, given: list[Any]) -> list[Tensor]:
+        slots: list[Any] = [None] * self.size + given[::-1]
         for function, inputs, outputs, last_uses in self.instructions:
             results = function(*[slots[slot] for slot in inputs])
-            slots.update(zip(outputs, results if type(function) is Launch else (results,), strict=True))
+            if type(function) is Launch:
+                for slot, result in zip(outputs, results, strict=True):
+                    slots[slot] = result
+            else:
+                slots[outputs[0]] = results
             for slot in last_uses:
-                del slots[slot]
+                slots[slot] = None
         return [slots[slot] for slot in self.results]
 
 
@@ -66,11 +72,13 @@ def _plan(recording: _Recording) -> Plan:
         else:
             function, inputs = part.function, part.tensors
         outputs = [slots.setdefault(item, len(slots)) for item in (part.results if isinstance(part, Pass) else [part])]
-        instructions.append(Instruction(function, tuple(slots[item] for item in inputs), tuple(outputs), []))
+        instructions.append(
+            Instruction(function, tuple(item.slot or slots[item] for item in inputs), tuple(outputs), [])
+        )
     last_readers = {slot: instruction for instruction in instructions for slot in instruction.inputs}
     for slot in last_readers.keys() - recording.wanted:
         last_readers[slot].last_uses.append(slot)
-    return Plan(instructions, list(recording.wanted))
+    return Plan(instructions, list(recording.wanted), len(slots))
 
 
 def _launch(part: Pass, backend: str) -> tuple[Any, list[Item]]:

@@ -73,6 +73,8 @@ def _fits(own: tuple[int, ...], image: tuple[int, ...]) -> bool:
 
 def _combine(tape: Tape, kind: str, a: Any, b: Any) -> Any:
     """a + b, a · b or a / b, where one is an image and the other a number or broadcasts to its size."""
+    if type(a) is type(b) is Value and a.spec == b.spec:  # by far the commonest case
+        return tape.step(kind, (a, b)) if len(a.spec[0]) == 4 else None
     if _is_number(b) and kind == "divide":
         return _map(tape, "times", a, factor=1 / b) if b else None
     if _is_number(a) and kind == "divide":
@@ -182,7 +184,7 @@ def _chunk(tape: Tape, x: Any, chunks: int, dim: int = 0) -> Any:
 
 @_rule("cat", "concat", "concatenate")
 def _concat(tape: Tape, parts: Any, dim: int = 0) -> Any:
-    return tape.step("concat", parts) if dim in (1, -3) and all(map(_is_image, parts)) else None
+    return tape.step("concat", tuple(parts)) if dim in (1, -3) and all(map(_is_image, parts)) else None
 
 
 _rule("pixel_shuffle")(lambda tape, x, n: steps.shuffle(x, n) if _is_image(x) and n in (2, 4) else None)

@@ -15,6 +15,7 @@ from torch import Tensor
 from . import values
 from .graph import KINDS, Node
 from .kinds.rules import group_size
+from .shapes import Settings
 from .strides import as_shuffled, as_unshuffled
 from .values import Value, current
 
@@ -27,21 +28,18 @@ __all__ = [
 _SOME_IMAGE = Node("load", (), 0, 0)
 
 
-def _step(kind: str, images: tuple[Tensor, ...], *weights: Tensor | None, **settings: Any) -> Any:
-    given = [weight for weight in weights if weight is not None]
-    if (tape := current.tape) is not None and (
-        result := tape.step(kind, images, given, tuple(settings.items()))
-    ) is not None:
+def _step(kind: str, images: tuple[Tensor, ...], weights: tuple[Tensor, ...] = (), settings: Settings = ()) -> Any:
+    if (tape := current.tape) is not None and (result := tape.step(kind, images, weights, settings)) is not None:
         return result
-    node = Node(kind, (_SOME_IMAGE,), **{"channels": 0, "level": 0, **settings})
-    return KINDS[kind].plain(node, *images, *(weight.to(images[0].dtype) for weight in given))
+    node = Node(kind, (_SOME_IMAGE,), **{"channels": 0, "level": 0, **dict(settings)})
+    return KINDS[kind].plain(node, *images, *(weight.to(images[0].dtype) for weight in weights))
 
 
-def between(function: Callable[..., Any], *args: Any) -> Any:
-    """One of this package's functions of small tensors, as a single call between the kernels."""
-    if (tape := current.tape) is None or not any(isinstance(a, Value) and a.tape is tape for a in args):
-        return values.call(function, args, {}) if tape is not None else function(*args)
-    results = tape.defer(function, args, {}, is_ours=True)
+def between(function: Callable[..., Any], *args: Tensor | int) -> Any:
+    """One of this package's functions of small tensors and integers, as a single call between the kernels."""
+    if (tape := current.tape) is None or Value not in map(type, args):
+        return function(*args)
+    results = tape.defer(function, args, is_ours=True)
     return values.call(function, args, {}, at_once=True) if results is None else results
 
 
@@ -62,11 +60,11 @@ def concat(*parts: Tensor) -> Tensor:
 
 
 def shuffle(x: Tensor, factor: int = 2) -> Tensor:
-    return _step("shuffle", (x,), level=-(factor // 2)) if factor in (2, 4) else F.pixel_shuffle(x, factor)
+    return _step("shuffle", (x,), (), (("level", -(factor // 2)),)) if factor in (2, 4) else F.pixel_shuffle(x, factor)
 
 
 def unshuffle(x: Tensor, factor: int = 2) -> Tensor:
-    return _step("unshuffle", (x,), level=factor // 2) if factor in (2, 4) else F.pixel_unshuffle(x, factor)
+    return _step("unshuffle", (x,), (), (("level", factor // 2),)) if factor in (2, 4) else F.pixel_unshuffle(x, factor)
 
 
 # Convolutions
@@ -76,14 +74,14 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """A convolution that keeps the size. Its groups follow from the weight's shape, so a vector scales the channels."""
     if bias is not None and bias.ndim == 2:
         return convolve(x, weight) + bias[..., None, None]
-    return _step("convolve", (x,), weight, bias)
+    return _step("convolve", (x,), (weight,) if bias is None else (weight, bias))
 
 
 def shrink(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """A k × k convolution with stride 2 and padding (k − 1) // 2, which halves the size."""
     size, groups = int(weight.shape[-1]), int(channels(x)) // int(weight.shape[1])
     if weight.shape == (channels(x), 1, size, size) and size in (2, 4):
-        return _step("shrink", (x,), weight, bias)
+        return _step("shrink", (x,), (weight,) if bias is None else (weight, bias))
     if current.tape is None:
         return F.conv2d(x, weight, bias, stride=2, padding=(size - 1) // 2, groups=groups)
     return convolve(unshuffle(x), between(as_unshuffled, weight), bias)
@@ -96,7 +94,7 @@ def grow(x: Tensor, weight: Tensor, bias: Tensor | None = None, groups: int | No
     if current.tape is None:
         return F.conv_transpose2d(x, weight, bias, 2, (size - 1) // 2, size % 2, groups)
     if weight.shape == (groups, 1, size, size) and size in (2, 4):
-        result = _step("grow", (x,), weight)
+        result = _step("grow", (x,), (weight,))
     else:
         result = shuffle(convolve(x, between(as_shuffled, weight, groups)))
     return result if bias is None else result + bias[:, None, None].to(result.dtype)
@@ -116,19 +114,19 @@ def _bilinear_taps(device: torch.device) -> tuple[Tensor, Tensor]:
 
 def upsample(x: Tensor) -> Tensor:
     """Bilinear interpolation to twice the size."""
-    return _step("upsample", (x,), None if current.tape is None else _bilinear_taps(x.device)[0])
+    return _step("upsample", (x,), () if current.tape is None else _bilinear_taps(x.device)[:1])
 
 
 def downsample(x: Tensor) -> Tensor:
     """The mean of each 2 × 2 pixels, which is bilinear interpolation to half the size."""
     if current.tape is None:
         return F.avg_pool2d(x, 2)
-    return _step("shrink", (x,), _bilinear_taps(x.device)[1].expand(channels(x), -1, -1, -1))
+    return _step("shrink", (x,), (_bilinear_taps(x.device)[1].expand(channels(x), -1, -1, -1),))
 
 
 def scale_border(x: Tensor, factor: float) -> Tensor:
     """Multiply the first and last row by ``factor``, and then those columns."""
-    return _step("scale_border", (x,), factor=float(factor))
+    return _step("scale_border", (x,), (), (("factor", float(factor)),))
 
 
 # Activations
@@ -139,7 +137,7 @@ def relu(x: Tensor) -> Tensor:
 
 
 def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
-    return _step("leaky_relu", (x,), factor=float(negative_slope))
+    return _step("leaky_relu", (x,), (), (("factor", float(negative_slope)),))
 
 
 def gelu(x: Tensor) -> Tensor:
@@ -187,12 +185,12 @@ def normalize(x: Tensor, weight: Tensor | None = None) -> Tensor:
 
 def layer_norm(x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5) -> Tensor:
     """weight · (x − mean) / √(variance + eps) + bias, over each pixel's channels."""
-    return _affine(_step("layer_norm", (x,), factor=float(eps)), weight, bias)
+    return _affine(_step("layer_norm", (x,), (), (("factor", float(eps)),)), weight, bias)
 
 
 def softmax(x: Tensor, groups: int = 1) -> Tensor:
     """Over the channels of each of ``groups``."""
-    return _step("softmax", (x,), groups=int(groups))
+    return _step("softmax", (x,), (), (("groups", int(groups)),))
 
 
 def channel_dot(a: Tensor, b: Tensor) -> Tensor:
@@ -203,16 +201,20 @@ def channel_dot(a: Tensor, b: Tensor) -> Tensor:
 # Across all pixels
 
 
+def _as_pixel(sums: Tensor) -> Tensor:
+    return sums[..., None, None]
+
+
 def pixel_mean(x: Tensor, keepdim: bool = False) -> Tensor:
     """(B, C) or, with ``keepdim``, (B, C, 1, 1); in at least float32."""
-    mean = _step("pixel_sum", (x,), mean=True, per_sample=True)
-    return mean[..., None, None] if keepdim else mean
+    mean = _step("pixel_sum", (x,), (), (("mean", True), ("per_sample", True)))
+    return between(_as_pixel, mean) if keepdim else mean
 
 
 def gram(a: Tensor, b: Tensor, groups: int = 1) -> Tensor:
     """Σ over pixels of aᵢ bⱼ within each group: (B, a's channels, b's channels / groups), in at least float32."""
     shape = int(channels(a)), group_size(int(channels(b)), groups)
-    return _step("correlate", (a, b), groups=int(groups), per_sample=True, shape=shape)
+    return _step("correlate", (a, b), (), (("groups", int(groups)), ("per_sample", True), ("shape", shape)))
 
 
 def instance_norm(x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5) -> Tensor:

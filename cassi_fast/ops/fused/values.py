@@ -3,16 +3,23 @@
 import functools
 import threading
 from collections.abc import Callable
+from types import EllipsisType, NoneType
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
+
+from .shapes import Spec
 
 if TYPE_CHECKING:
     from .tape import Tape
 
 # The torch functions and methods that steps can serve, by name. One returns None for arguments that they cannot.
 RECOGNIZED: dict[str, Callable[..., Any]] = {}
+
+
+_CONTAINERS = tuple, list, dict
 
 
 class _Current(threading.local):
@@ -31,18 +38,14 @@ class Value:
     ``is_split`` that PyTorch would have made it share its channels with one, while we make copies.
     """
 
-    __slots__ = ("__weakref__", "dims", "dtype", "is_shared", "is_split", "slot", "tape", "tensor")
+    __slots__ = ("__weakref__", "is_shared", "is_split", "slot", "spec", "tape", "tensor")
 
-    def __init__(self, tape: "Tape | None", slot: int, dims: tuple[int, ...], dtype: torch.dtype) -> None:
-        self.tape, self.slot, self.dims, self.dtype = tape, slot, dims, dtype
-        self.tensor: Tensor | None = None
+    def __init__(self, tape: "Tape | None", slot: int, spec: Spec, tensor: Tensor | None = None) -> None:
+        self.tape = tape
+        self.slot = slot
+        self.spec = spec
+        self.tensor = tensor
         self.is_shared = self.is_split = False
-
-    @classmethod
-    def of(cls, tensor: Tensor) -> "Value":
-        value = cls(None, -1, tensor.shape, tensor.dtype)
-        value.tensor = tensor
-        return value
 
     def computed(self) -> Tensor:
         if self.tensor is None:
@@ -51,15 +54,19 @@ class Value:
 
     @property
     def shape(self) -> torch.Size:
-        return torch.Size(self.dims) if self.tensor is None else self.tensor.shape
+        return self.spec[0] if self.tensor is None else self.tensor.shape
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.spec[1] if self.tensor is None else self.tensor.dtype
+
+    @property
+    def device(self) -> torch.device:
+        return self.spec[2]
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
-
-    @property
-    def device(self) -> torch.device:
-        return self.computed().device if self.tape is None else self.tape.device
 
     def dim(self) -> int:
         return self.ndim
@@ -99,13 +106,14 @@ def _dispatch(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], *, at_once: bool = False) -> Any:
     """``function`` in plain PyTorch. Unless it has to run ``at_once``, it waits on the tape for its arguments."""
-    tape = current.tape
-    if tape is not None and (at_once or any(isinstance(a, Value) and a.tape is tape for a in leaves((args, kwargs)))):
-        if not at_once and (result := tape.defer(function, args, kwargs)) is not None:
-            return result
-        tape.run()
-    elif tape is not None:
+    if (tape := current.tape) is not None:
         tape.follow_mode()
+        given = leaves((*args, *kwargs.values()))
+        is_early = any(type(leaf) is Value and leaf.tape is tape for leaf in given)
+        if is_early and not at_once and (result := _defer(tape, function, args, kwargs, given)) is not None:
+            return result
+        if is_early or at_once:
+            tape.run()
     args, kwargs = real((args, kwargs))
     current.tape = None
     try:
@@ -114,10 +122,47 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], *, at_onc
         current.tape = tape
 
 
+class _Deferred:
+    """A call whose tensors are still to come. It equals those whose results have the same shapes."""
+
+    def __init__(self, function: Callable[..., Any], arguments: tuple[tuple[Any, ...], dict[str, Any]]) -> None:
+        self.function = function
+        self.arguments = mapped(lambda leaf: Tensor if isinstance(leaf, Value | Tensor) else leaf, arguments)
+        self.key = function, repr(self.arguments)
+
+    def __call__(self, *tensors: Tensor) -> Any:
+        given = iter(tensors)
+        args, kwargs = mapped(lambda leaf: next(given) if leaf is Tensor else leaf, self.arguments)
+        return self.function(*args, **kwargs)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Deferred) and self.key == other.key
+
+
+_CONSTANTS = int, float, str, NoneType, EllipsisType, torch.dtype, torch.memory_format, torch.SymInt
+
+
+def _defer(tape: "Tape", function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], given: list[Any]) -> Any:
+    if not kwargs and {*map(type, args)} <= {Value, Tensor, int}:
+        return tape.defer(function, args)
+    tensors = [leaf for leaf in given if isinstance(leaf, Value | Tensor)]
+    others = [(a.start, a.stop, a.step) if type(a) is slice else a for a in given if not isinstance(a, Value | Tensor)]
+    if not all(isinstance(other, _CONSTANTS) for other in leaves(others)):
+        return None
+    return tape.defer(_Deferred(function, (args, kwargs)), tensors)
+
+
 def leaves(tree: Any) -> list[Any]:
-    if isinstance(tree, tuple | list | dict):
-        return [leaf for branch in (tree.values() if isinstance(tree, dict) else tree) for leaf in leaves(branch)]
-    return [tree]
+    found = []
+    for branch in tree.values() if isinstance(tree, dict) else tree:
+        if isinstance(branch, _CONTAINERS):
+            found += leaves(branch)
+        else:
+            found.append(branch)
+    return found
 
 
 def mapped(change: Callable[[Any], Any], tree: Any) -> Any:
@@ -133,25 +178,24 @@ def real(tree: Any) -> Any:
     """With tensors for values. What holds none stays the same object."""
     if isinstance(tree, Value):
         return tree.computed()
-    if not any(isinstance(leaf, Value) for leaf in leaves(tree)):
+    if Value not in map(type, leaves([tree])):
         return tree
     return mapped(lambda leaf: leaf.computed() if isinstance(leaf, Value) else leaf, tree)
 
 
 def is_ordinary(tensor: Any) -> bool:
-    """Whether it is a tensor without torch functions of its own."""
-    kind = type(tensor)
-    return kind is Tensor or (
-        isinstance(tensor, Tensor) and kind.__torch_function__ is torch.nn.Parameter.__torch_function__
-    )
+    """Whether it is a dense tensor without torch functions of its own."""
+    overrides = getattr(type(tensor), "__torch_function__", None)
+    return (type(tensor) is Tensor or overrides is Parameter.__torch_function__) and tensor.layout is torch.strided
 
 
 def wrapped(given: Any) -> Any:
     """With values for images, so that torch functions on them become steps."""
     if type(given) is tuple:
-        return tuple([wrapped(part) for part in given])
-    is_image = is_ordinary(given) and given.ndim == 4 and not isinstance(given, torch.nn.Parameter)
-    return Value.of(given) if is_image and current.tape is not None else given
+        return tuple([part if type(part) is Value else wrapped(part) for part in given])
+    if not is_ordinary(given) or given.ndim != 4 or isinstance(given, Parameter) or current.tape is None:
+        return given
+    return Value(None, 0, (given.shape, given.dtype, given.device), given)
 
 
 @functools.cache
