@@ -1,7 +1,7 @@
 """Starts a network from a training-free reconstruction, so that it has only that one's errors left to learn."""
 
-import functools
 import math
+import sys
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Literal, Self
 
@@ -13,7 +13,7 @@ from cassi_fast.models.interface import Network
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.physics.checks import four_axes
 from cassi_fast.solvers.methods import SpectralTV
-from cassi_fast.solvers.solver import Problem, Solver
+from cassi_fast.solvers.solver import Problem, Solver, constant
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,13 +36,14 @@ class _InModel(WarmStart):
 
     device: torch.device
 
+    ROUND: ClassVar[int] = sys.maxsize
     replayable: ClassVar[bool] = False
     BRIGHTEST: ClassVar[float] = math.inf  # a model's frames come in any units
 
     def replacement(self, problem: Problem, estimate: Tensor) -> None:
         return None
 
-    @functools.cache  # noqa: B019 (equal settings share one entry)
+    @constant  # equal settings share one entry
     def weights(self, bands: int) -> Tensor:
         return super().weights(bands).to(self.device)
 
@@ -80,8 +81,9 @@ class WarmStarted(Network):
         """The solver's cubes (B, L, H, W) in the measurement's units. It sees the frames as the stages do."""
         y, unit = scaled_band_sum(checked_measurement(y, camera, self.config, next(self.parameters())), self.config)
         # As a decorator, `disable` would import the compiler, which adds a second to every command.
-        solve = torch.compiler.disable(_solve) if torch.compiler.is_compiling() else _solve
-        cubes = solve(y, camera, self.solver) if len(y) else camera.adjoint(y)
+        is_compiling = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+        solve = torch.compiler.disable(_solve) if is_compiling else _solve
+        cubes = solve(y.detach(), camera, self.solver) if len(y) else camera.adjoint(y)
         return cubes if unit is None else cubes / unit
 
     def training_phase(self) -> Literal[1, 2] | None:

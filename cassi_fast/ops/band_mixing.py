@@ -19,7 +19,8 @@ torch.library.register_fake("cassi_fast::mix_bands", lambda *call: None, lib=bac
 
 def _is_native(planes: Tensor) -> bool:
     """On a GPU, cuBLAS does the product."""
-    return planes.dtype == torch.float32 and backends.choose(planes, on_gpu="torch") == "native"
+    is_native = backends.choose(planes, on_gpu="torch") == "native" and not backends.is_transformed()
+    return is_native and planes.dtype == torch.float32
 
 
 def _rows(cube: Tensor) -> Tensor:

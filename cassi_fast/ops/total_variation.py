@@ -77,7 +77,7 @@ def denoise(planes: Tensor, weights: Tensor, step_sizes: Sequence[float], *, out
         raise ValueError("expected out to be another contiguous tensor with the dtype and device of the planes")
     planes, weights = planes.detach().contiguous(), weights.detach().to(planes).contiguous()
     backend = backends.choose(planes)
-    if backend == "torch" or planes.dtype != torch.float32:
+    if backend == "torch" or planes.dtype != torch.float32 or backends.is_transformed():
         return out.copy_(definition(planes, weights, step_sizes))
     torch.ops.cassi_fast.total_variation.default(planes, weights, step_sizes, out, backend)
     return out

@@ -1,6 +1,5 @@
 """The training-free methods. Their defaults were tuned on four CAVE scenes, with and without shot noise."""
 
-import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from torch.nn.functional import avg_pool2d, interpolate
 from cassi_fast.ops import band_mixing, total_variation
 
 from .exposure import PATCH, TYPICAL_BRIGHTNESS
-from .solver import Method, Problem, State, tuned
+from .solver import Method, Problem, State, constant, tuned
 
 # Four of Chambolle's steps of size 1/4: what scikit-image does in the "5 iterations" that GAP-TV is usually run with.
 CHAMBOLLE = (0.25,) * 4
@@ -198,7 +197,7 @@ class SpectralTV(Method):
         return GAPTV(iterations=self.iterations, tolerance=self.tolerance, penalty=self.penalty)
 
 
-@functools.cache
+@constant
 def _cosine_transforms(bands: int, kept: int, shrinkage: float, device: torch.device) -> tuple[Tensor, Tensor]:
     """The first rows of the orthonormal DCT-II along the bands, and the way back after shrinking each component."""
     k, band = torch.arange(kept, dtype=torch.float64), torch.arange(bands, dtype=torch.float64)

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from numbers import Integral, Real
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -18,15 +18,20 @@ from cassi_fast.physics.checks import four_axes
 
 from .exposure import usual_peak
 
+Result = TypeVar("Result")
 Progress = Callable[[int, int], object]
 State = tuple[Tensor, ...]  # the estimate (L, H, W) comes first
-
-ROUND = 10  # iterations between two looks at the estimate, each of which waits for a GPU
 
 
 def tuned(value: Any) -> Any:
     """A setting that is no option of `cassi_fast.reconstruct`, but that a model which starts from the method saves."""
     return field(default=value, repr=False)
+
+
+def constant(make: Callable[..., Result]) -> Callable[..., Result]:
+    """``functools.cache`` for tensors. Those made for an export have no values, so they are not kept."""
+    cached = functools.cache(make)
+    return functools.wraps(make)(lambda *key: make(*key) if torch.compiler.is_exporting() else cached(*key))
 
 
 class Problem(NamedTuple):
@@ -59,6 +64,7 @@ class Method(ABC):
     dim: float = tuned(0.015)  # pixels with less than this share of the largest ΦΦᵀ are mostly noise, and count less
 
     name: ClassVar[str]
+    ROUND: ClassVar[int] = 10  # iterations between two looks at the estimate, each of which waits for a GPU
     replayable: ClassVar[bool] = True
     resists_outliers: ClassVar[bool] = False
 
@@ -124,7 +130,7 @@ class Solver:
         state = method.start(problem, _first_guess(camera, y, method.dim))
         previous = state[0].clone()
         done, current = 0, problem
-        for weights in method.weights(camera.bands).to(y.device).split(ROUND):
+        for weights in method.weights(camera.bands).to(y.device).split(method.ROUND):
             state = self._advance(mask, y, gram, current.inverse, weights, *state)
             done += len(weights)
             if method.tolerance and previous.sub_(state[0]).norm() <= method.tolerance * state[0].norm():
@@ -152,9 +158,22 @@ def _iterate(
     *state: Tensor,
 ) -> State:
     problem = Problem(geometry.with_mask(mask), y, gram, inverse)
+    if torch.compiler.is_exporting():
+        return _as_one_loop(method, problem, weights, state)
     for row in weights:
         state = method.step(problem, state, row)
     return state
+
+
+def _as_one_loop(method: Method, problem: Problem, weights: Tensor, state: State) -> State:
+    """Written out, the iterations would take minutes to export. A loop's body may not change or return its inputs."""
+
+    def body(done: Tensor, *state: Tensor) -> State:
+        after = method.step(problem, tuple(part.clone() for part in state), weights.index_select(0, done[None])[0])
+        return done + 1, *(part.clone() for part in after)
+
+    first = torch.zeros((), dtype=torch.int64, device=weights.device), *(part.clone() for part in state)
+    return tuple(torch.while_loop(lambda done, *_: done < len(weights), body, first)[1:])
 
 
 def _dim_level(light: Tensor, share: float) -> Tensor:

@@ -6,7 +6,7 @@ import cassi_fast as cf
 from benchmarks import gap_tv
 from cassi_fast.ops import total_variation
 from cassi_fast.solvers import METHODS
-from cassi_fast.solvers.solver import ROUND, Problem
+from cassi_fast.solvers.solver import Method, Problem
 from tests.solvers.scenes import error, measured
 from tests.tools import patchwork, validation_case
 
@@ -182,7 +182,7 @@ def test_stops_once_converged(monkeypatch):
     denoise, calls, reports = total_variation.denoise, [], []
     monkeypatch.setattr(total_variation, "denoise", lambda *a, **k: calls.append(1) or denoise(*a, **k))
     stopped = cf.reconstruct(y, camera, method="gap-tv", iterations=1000, progress=lambda *call: reports.append(call))
-    assert ROUND < len(calls) < 500
+    assert Method.ROUND < len(calls) < 500
     assert reports[-1] == (1000, 1000)
     assert error(stopped, full) < 5e-3
 

@@ -29,7 +29,7 @@ def back_project(
 ) -> Tensor:
     """Operands are float32 and batched, as in ``definitions``. ``out`` is contiguous and apart from ``base``."""
     backend = backends.choose(base, on_gpu="native")
-    if backend == "torch":
+    if backend == "torch" or backends.is_transformed():
         return torch.add(base, definitions.adjoint(image, mask, offsets, vertical), out=out)
     torch.ops.cassi_fast.back_project.default(base, image, mask, out, offsets, vertical, backend)
     return out
