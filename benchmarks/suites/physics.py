@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 import cassi_fast as cf
+from benchmarks.blocks import pair
 from benchmarks.suites import Cases
 from benchmarks.timing import OURS, Comparison, compare
 
@@ -121,10 +122,10 @@ class _Writable(torch.autograd.Function):
         return gradient
 
 
-def roll_loop(x: Tensor) -> Tensor:
+def roll_loop(x: Tensor, step: int = STEP) -> Tensor:
     """As the MST toolbox does it, in place."""
     for band in range(x.shape[1]):
-        x[:, band] = x[:, band].roll(STEP * band, -1)
+        x[:, band] = x[:, band].roll(step * band, -1)
     return x
 
 
@@ -154,6 +155,34 @@ def roll(work: str, *, shape: tuple[int, ...], backward: bool, device: torch.dev
     return compare(work, runs, floors={CLONE: queued(x.clone, device)}, seconds=1)
 
 
+def swaps(work: str, *, backward: bool, device: torch.device) -> Comparison:
+    """One stage as the MST toolbox has it, with five MST blocks for a denoiser, and then with each swap added."""
+    camera = cf.CASSI(cf.random_mask((256, 256), device=device), 28, STEP)
+    mask, gram, gap = camera.sheared_mask(), camera.gram(), cf.GAPStep(STEP)
+    v, probe = torch.rand_like(mask), torch.rand_like(mask)
+    y = (probe * mask).sum(1)
+    ours, ordinary = (
+        torch.nn.Sequential(*blocks).to(device)
+        for blocks in zip(*(pair("MST", *mask.shape[1:]) for _ in range(5)), strict=True)
+    )
+
+    def stage(project: Callable[[], Tensor], shift: Callable[[Tensor, int], Tensor], denoiser: torch.nn.Module) -> Any:
+        form = torch.contiguous_format if denoiser is ours else torch.channels_last  # the faster for each
+        x = shift(denoiser(shift(project(), -STEP).contiguous(memory_format=form)).contiguous(), STEP)
+        return torch.autograd.grad(x, [v, *denoiser.parameters()], probe) if backward else x
+
+    v.requires_grad_(backward)
+    ours.requires_grad_(backward), ordinary.requires_grad_(backward)
+    plain, fused = functools.partial(one_liner, v, y, mask, gram), functools.partial(gap, v, y, mask, PENALTY)
+    runs = {
+        "as in the toolbox": functools.partial(stage, plain, roll_loop, ordinary),
+        "with GAPStep": functools.partial(stage, fused, roll_loop, ordinary),
+        "and roll_bands": functools.partial(stage, fused, cf.roll_bands, ordinary),
+        OURS: functools.partial(stage, fused, cf.roll_bands, ours),
+    }
+    return compare(work, runs, tolerance=1e-2 if device.type == "cuda" else 1e-4, min_rounds=9)
+
+
 def cases(device: torch.device, compiled: bool) -> Cases:
     usual = [(10, 28, 256, 256)] if device.type == "cuda" else [(1, 28, 256, 256), (10, 28, 256, 256)]
     steps = [(shape, form) for shape in usual for form in ("2-D mask", "sheared masks", "sheared cube and masks")]
@@ -173,4 +202,7 @@ def cases(device: torch.device, compiled: bool) -> Cases:
         for backward in False, True:
             work = f"roll_bands{' and backward' if backward else ''}, {'×'.join(map(str, shape))}"
             result[work] = functools.partial(roll, shape=shape, backward=backward, device=device, compiled=compiled)
+    for backward in False, True:
+        work = f"swaps in a stage{' and its backward' if backward else ''}, 1×28×256×310"
+        result[work] = functools.partial(swaps, backward=backward, device=device)
     return result

@@ -1,5 +1,5 @@
-// A thread copies one head of one group of pixels, and goes through it a block of queries at a time. The queries lie
-// along the lanes, so that the softmax over the keys needs no shuffles. The weights never reach memory.
+// A thread copies one head of a few neighbouring groups of pixels, and goes through each a block of queries at a time.
+// The queries lie along the lanes, so that the softmax over the keys needs no shuffles. The weights never reach memory.
 #include "cpu/attention.h"
 
 #include <cmath>
@@ -16,6 +16,17 @@ namespace {
 using namespace fused;
 
 constexpr int kBlock = 64;  // queries
+constexpr int kStrip = 8;   // groups that are copied together, since they share cache lines
+
+using Eight = float __attribute__((vector_size(8 * sizeof(float))));
+
+// A matrix of channels × tokens for each group of a strip.
+struct Packed {
+  Row first;
+  Index size;
+
+  Row operator[](int group) const { return {first.data + group * size, first.pitch}; }
+};
 
 // The pixels of a group are a grid of rows × columns, `step` apart.
 struct Groups {
@@ -23,37 +34,37 @@ struct Groups {
   int rows, columns, step;
 
   int tokens() const { return rows * columns; }
-  Index count() const { return height * width / tokens(); }
+  Index across() const { return width / columns; }
+  Index count() const { return height / rows * across(); }
 
   Index origin(Index group) const {
-    const Index across = width / columns, apart = step == 1 ? columns : 1, down = step == 1 ? rows : 1;
-    return group / across * down * width + group % across * apart;
+    return step == 1 ? group / across() * rows * width + group % across() * columns
+                     : group / across() * width + group % across();
   }
 
-  // Calls move(pixel, token, count) for runs of up to a vector of neighbours.
-  template <typename Move>
-  CASSI_INLINE void for_runs(float* image, Row packed, int channels, Move move) const {
+  // Between the image and the matrices of `strip` groups, in the direction that `Packs` says.
+  template <bool Packs>
+  __attribute__((noinline)) void copy(float* image, Packed packed, int channels, int strip, float factor = 1) const {
+    const Index length = columns, apart = step, span = apart == 1 ? strip * length : width;
+    const auto move = [factor](auto piece, float* pixels, float* tokens) CASSI_LAMBDA {
+      std::memcpy(&piece, Packs ? pixels : tokens, sizeof piece);
+      piece *= factor;
+      std::memcpy(Packs ? tokens : pixels, &piece, sizeof piece);
+    };
     for (int c = 0; c < channels; ++c)
       for (int y = 0; y < rows; ++y) {
-        float *const pixels = image + (c * height + y * step) * width, *const tokens = packed[c] + y * columns;
-        if (step == 1)
-          for (int x = 0; x < columns; x += kLanes) move(pixels + x, tokens + x, std::min(kLanes, columns - x));
-        else
-          for (int x = 0; x < columns; ++x) move(pixels + x * step, tokens + x, Constant<1>{});
+        float* const line = image + (c * height + y * apart) * width;
+        for (Index x = 0; c + 2 < channels && x < span; x += PrefetchList::kLineFloats)
+          __builtin_prefetch(line + 2 * height * width + x);
+        for (int group = 0; group < strip; ++group) {
+          float *const pixels = line + group * (apart == 1 ? length : 1), *const tokens = packed[group][c] + y * length;
+          Index x = 0;
+          if (apart == 1)
+            for (; x + 8 <= length; x += 8) move(Eight{}, pixels + x, tokens + x);
+#pragma GCC unroll 4
+          for (; x < length; ++x) move(0.f, pixels + x * apart, tokens + x);
+        }
       }
-  }
-
-  static CASSI_INLINE void move(float* to, const float* from, Constant<1>, float factor) { *to = *from * factor; }
-  static CASSI_INLINE void move(float* to, const float* from, int count, float factor) {
-    store_first(to, load_first(from, count) * factor, count);
-  }
-
-  void pack(Row to, float* image, int channels, float factor = 1) const {
-    for_runs(image, to, channels, [=](float* pixel, float* token, auto count) { move(token, pixel, count, factor); });
-  }
-
-  void unpack(float* image, Row from, int channels, float factor = 1) const {
-    for_runs(image, from, channels, [=](float* pixel, float* token, auto count) { move(pixel, token, count, factor); });
   }
 };
 
@@ -78,40 +89,66 @@ void turn(Row to, Row matrix, int rows, int columns) {
                        std::min(kLanes, columns - j));
 }
 
-// One thread's matrices. Those named by_token are (tokens, depth), the weights are (keys, block), and the rest are
-// (depth, tokens).
+// One thread's matrices. Results take the place of q, and gradients those of q, k and v.
 class Head {
  public:
   Head(const Groups& groups, int depth, Index part, float* memory)
       : groups_(groups), depth_(depth), tokens_(groups.tokens()), part_(part), scale_(1 / std::sqrt(float(depth))) {
-    const auto lay = [&](std::initializer_list<Row*> matrices, Index rows, Index columns) {
-      for (Row* matrix : matrices) {
-        *matrix = {memory ? memory + floats : nullptr, (vectors_in(columns) | 1) * kLanes};
-        floats += rows * matrix->pitch;
-      }
+    const auto lay = [&](Index rows, Index columns) {
+      const Row matrix{memory ? memory + floats : nullptr, (vectors_in(columns) | 1) * kLanes};
+      floats += rows * matrix.pitch;
+      return matrix;
     };
-    lay({&q_, &k_, &v_, &result_, &gradient_}, depth, tokens_);
-    lay({&weights_, &of_weights_}, tokens_, kBlock);
-    lay({&q_by_token_, &gradient_by_token_, &of_k_by_token_, &of_v_by_token_}, tokens_, depth);
-  }
-
-  void forward(float* qkv, Row position, float* out) const {
-    pack(qkv);
-    for (int first = 0; first < tokens_; first += kBlock) {
-      const int queries = weigh(position, first);
-      multiply(from(result_, first), as_is(v_), weights_, depth_, tokens_, queries);
+    for (Packed* packed : {&q_, &k_, &v_, &gradient_}) {
+      packed->first = lay(kStrip * (depth | 1), tokens_);
+      packed->size = (depth | 1) * packed->first.pitch;
     }
-    groups_.unpack(out, result_, depth_);
+    for (Row* by_key : {&weights_, &of_weights_}) *by_key = lay(tokens_, kBlock);
+    for (Row* by_token : {&q_by_token_, &gradient_by_token_, &of_k_, &of_v_}) *by_token = lay(tokens_, depth);
   }
 
-  void backward(float* qkv, Row position, float* gradient, float* of_qkv, Row of_position) const {
-    pack(qkv);
-    groups_.pack(gradient_, gradient, depth_);
-    turn(q_by_token_, q_, depth_, tokens_);
-    turn(gradient_by_token_, gradient_, depth_, tokens_);
+  void forward(int strip, float* qkv, Row position, float* out) const {
+    copy_qkv<true>(strip, qkv);
+    for (int group = 0; group < strip; ++group)
+      for (int first = 0; first < tokens_; first += kBlock) {
+        const int queries = weigh(group, position, first);
+        multiply(from(q_[group], first), as_is(v_[group]), weights_, depth_, tokens_, queries);
+      }
+    groups_.copy<false>(out, q_, depth_, strip);
+  }
+
+  void backward(int strip, float* qkv, Row position, float* gradient, float* of_qkv, Row of_position) const {
+    copy_qkv<true>(strip, qkv);
+    groups_.copy<true>(gradient, gradient_, depth_, strip);
+    for (int group = 0; group < strip; ++group) differentiate(group, position, of_position);
+    copy_qkv<false>(strip, of_qkv);
+  }
+
+  Index floats = 0;
+
+ private:
+  template <bool Packs>
+  void copy_qkv(int strip, float* qkv) const {
+    groups_.copy<Packs>(qkv, q_, depth_, strip, scale_);
+    groups_.copy<Packs>(qkv + part_, k_, depth_, strip);
+    groups_.copy<Packs>(qkv + 2 * part_, v_, depth_, strip);
+  }
+
+  // The weights of the block of queries from `first`. Returns how many it has.
+  int weigh(int group, Row position, int first) const {
+    const int queries = std::min(kBlock, tokens_ - first);
+    multiply(weights_, turned(k_[group]), from(q_[group], first), tokens_, depth_, queries, from(position, first));
+    for (int x = 0; x < queries; x += kLanes) softmax_of(from(weights_, x), from(weights_, x), tokens_);
+    return queries;
+  }
+
+  void differentiate(int group, Row position, Row of_position) const {
+    const Row q = q_[group], k = k_[group], v = v_[group], gradient = gradient_[group];
+    turn(q_by_token_, q, depth_, tokens_);
+    turn(gradient_by_token_, gradient, depth_, tokens_);
     for (int first = 0; first < tokens_; first += kBlock) {
-      const int queries = weigh(position, first);
-      multiply(of_weights_, turned(v_), from(gradient_, first), tokens_, depth_, queries);
+      const int queries = weigh(group, position, first);
+      multiply(of_weights_, turned(v), from(gradient, first), tokens_, depth_, queries);
       for (int x = 0; x < queries; x += kLanes)
         through_softmax(from(weights_, x), from(of_weights_, x), from(of_weights_, x), tokens_);
       for (int key = 0; key < tokens_; ++key)
@@ -120,40 +157,21 @@ class Head {
       const auto add = [&](Row sum, Row left, Row right) {
         multiply(sum, as_is(left), {right[first], right.pitch}, tokens_, queries, depth_, first ? sum : Row{});
       };
-      multiply(from(result_, first), as_is(k_), of_weights_, depth_, tokens_, queries);
-      add(of_k_by_token_, of_weights_, q_by_token_);
-      add(of_v_by_token_, weights_, gradient_by_token_);
+      multiply(from(q, first), as_is(k), of_weights_, depth_, tokens_, queries);
+      add(of_k_, of_weights_, q_by_token_);
+      add(of_v_, weights_, gradient_by_token_);
     }
-    groups_.unpack(of_qkv, result_, depth_, scale_);
-    turn(result_, of_k_by_token_, tokens_, depth_);
-    groups_.unpack(of_qkv + part_, result_, depth_);
-    turn(result_, of_v_by_token_, tokens_, depth_);
-    groups_.unpack(of_qkv + 2 * part_, result_, depth_);
-  }
-
-  Index floats = 0;
-
- private:
-  void pack(float* qkv) const {
-    groups_.pack(q_, qkv, depth_, scale_);
-    groups_.pack(k_, qkv + part_, depth_);
-    groups_.pack(v_, qkv + 2 * part_, depth_);
-  }
-
-  // The weights of the block of queries from `first`. Returns how many it has.
-  int weigh(Row position, int first) const {
-    const int queries = std::min(kBlock, tokens_ - first);
-    multiply(weights_, turned(k_), from(q_, first), tokens_, depth_, queries, from(position, first));
-    for (int x = 0; x < queries; x += kLanes) softmax_of(from(weights_, x), from(weights_, x), tokens_);
-    return queries;
+    turn(k, of_k_, tokens_, depth_);
+    turn(v, of_v_, tokens_, depth_);
   }
 
   const Groups groups_;
   const int depth_, tokens_;
   const Index part_;  // from q to k to v
   const float scale_;
-  Row q_, k_, v_, result_, gradient_, weights_, of_weights_;
-  Row q_by_token_, gradient_by_token_, of_k_by_token_, of_v_by_token_;
+  Packed q_, k_, v_, gradient_;
+  Row weights_, of_weights_;                          // keys × a block of queries
+  Row q_by_token_, gradient_by_token_, of_k_, of_v_;  // tokens × channels
 };
 
 float* floats_of(const std::optional<Tensor>& tensor, std::initializer_list<int64_t> shape) {
@@ -188,18 +206,20 @@ void window_attention(const Tensor& qkv, const Tensor& position, const Tensor& o
   float* const memory = workspace(threads * floats);
 #pragma omp parallel for num_threads(threads) schedule(static, 1)
   for (int thread = 0; thread < threads; ++thread) {
-    std::fill_n(memory + thread * floats, floats, 0.f);  // the lanes beyond the last query stay so
+    std::fill_n(memory + thread * floats, floats, 0.f);  // stale values in the spare lanes may be slow denormals
     const Head head(groups, depth, part, memory + thread * floats);
-    for (Index task = tasks * thread / threads; task < tasks * (thread + 1) / threads; ++task) {
+    for (Index task = tasks * thread / threads, end = tasks * (thread + 1) / threads, strip; task < end;
+         task += strip) {
+      strip = std::min({Index{kStrip}, end - task, groups.across() - task % groups.across()});
       const Index sample = task / groups.count() / heads, index = task / groups.count() % heads;
       const Index at = index * depth * plane + groups.origin(task % groups.count());
       const Index of_qkv = 3 * sample * part + at, of_out = sample * part + at;
       const Row term{terms + index * tokens * queries, queries};
       const Row of_term{of_terms ? of_terms + (thread * heads + index) * tokens * queries : nullptr, queries};
       if (gradient)
-        head.backward(in + of_qkv, term, of_result + of_out, result + of_qkv, of_term);
+        head.backward(strip, in + of_qkv, term, of_result + of_out, result + of_qkv, of_term);
       else
-        head.forward(in + of_qkv, term, result + of_out);
+        head.forward(strip, in + of_qkv, term, result + of_out);
     }
   }
 }

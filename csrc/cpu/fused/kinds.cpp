@@ -7,6 +7,7 @@
 namespace cassi::fused {
 
 const Kind& kind_named(const std::string& name) {
+  const auto across_channels = [](RowStep* run) { return Kind{run, nullptr, nullptr, true}; };
   static const std::unordered_map<std::string_view, Kind> kinds = {
       {"load", {load_row}},
       {"store", {store_row}},
@@ -47,12 +48,12 @@ const Kind& kind_named(const std::string& name) {
       {"sigmoid_backward", {sigmoid_backward}},
       {"hard_sigmoid", {hard_sigmoid}},
       {"hard_sigmoid_backward", {hard_sigmoid_backward}},
-      {"normalize", {normalize}},
-      {"normalize_backward", {normalize_backward}},
-      {"layer_norm", {layer_norm}},
-      {"layer_norm_backward", {layer_norm_backward}},
-      {"softmax", {softmax}},
-      {"softmax_backward", {softmax_backward}},
+      {"normalize", across_channels(normalize)},
+      {"normalize_backward", across_channels(normalize_backward)},
+      {"layer_norm", across_channels(layer_norm)},
+      {"layer_norm_backward", across_channels(layer_norm_backward)},
+      {"softmax", across_channels(softmax)},
+      {"softmax_backward", across_channels(softmax_backward)},
       {"pixel_sum", {pixel_sum, reduction_memory, write_sums}},
       {"correlate", {correlate, reduction_memory, write_sums}},
       {"correlate_strided", {correlate_strided, reduction_memory, write_sums}},

@@ -17,7 +17,8 @@ using WriteSums = void(const Step& step, float* sums, float factor, float* resul
 struct Kind {
   RowStep* run;
   MemoryFor* memory = nullptr;
-  WriteSums* write = nullptr;  // turns a reduction's running sums into its result
+  WriteSums* write = nullptr;   // turns a reduction's running sums into its result
+  bool walks_channels = false;  // it goes through all channels of a few pixels, again and again
 };
 
 const Kind& kind_named(const std::string& name);

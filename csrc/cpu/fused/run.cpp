@@ -18,11 +18,6 @@ constexpr Index kLeastPixelsToPrefetch = 8192;   // smaller images are in the ca
 
 constexpr Index kCacheWay = 1024;  // floats; channels so far apart evict each other from the first-level cache
 
-// Whether it is a matrix product that goes through many channels several times.
-bool rereads_input(const Step& step) {
-  return step.kind == "convolve" && std::min(step.in[0].channels, step.out.channels) > 8 * step.groups;
-}
-
 const Ring& moved(const Step& step) { return step.out.channels ? step.out : step.in[0]; }
 
 // A step with its tensors.
@@ -31,7 +26,7 @@ struct Bound {
   Kind kind;
   Batched weight, bias, image;
   Index sums = 0, sums_size = 0;  // a reduction's place among the running sums
-  bool copies = false;            // a load whose tensor the steps should not use themselves
+  bool copies = false;            // a load or store whose tensor the steps should not use themselves
   Index kept = 0;                 // the step's place in a thread's memory
 };
 
@@ -125,11 +120,17 @@ class Call {
       Index& rows = ring_rows_[ring.level];
       rows = std::max(rows, ring.offset + Index{ring.depth - 1} * ring.slot + ring.channels);
     }
-    for (const Step& step : plan_.steps)
-      if (rereads_input(step) && step.in[0].mover >= 0) {
-        Bound& mover = steps_[step.in[0].mover];
-        mover.copies = mover.step->out.channels && mover.image.first.output % kCacheWay == 0;
-      }
+    for (const Bound& bound : steps_) {
+      const Step& step = *bound.step;
+      if (step.in.empty() || std::min(step.in[0].channels, step.out.channels) <= 8 * step.groups) continue;
+      if (bound.kind.walks_channels || bound.kind.run == convolve) keep_apart(step.in[0]);
+      if (bound.kind.walks_channels) keep_apart(step.in.back()), keep_apart(step.out);
+    }
+  }
+
+  // For a step that comes back to the same pixels of many channels.
+  void keep_apart(const Ring& ring) {
+    if (ring.mover >= 0) steps_[ring.mover].copies = steps_[ring.mover].image.first.output % kCacheWay == 0;
   }
 
   // Tiles are placed so that, with their halos, all but the last are `window_` wide.
