@@ -11,24 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from benchmarks.shifts import LOOPS
+
 TOKENS, TOKEN_WIDTH, DIFFUSION_STEPS, WIDTH = 16, 256, 16, 28
-
-
-def shear(x: Tensor, step: int) -> Tensor:
-    batch, bands, height, width = x.shape
-    result = x.new_zeros(batch, bands, height, width + step * (bands - 1))
-    for band in range(bands):
-        result[:, band, :, step * band : step * band + width] = x[:, band]
-    return result
-
-
-def unshear(x: Tensor, step: int) -> Tensor:
-    batch, bands, height, sheared_width = x.shape
-    width = sheared_width - step * (bands - 1)
-    result = x.new_zeros(batch, bands, height, width)
-    for band in range(bands):
-        result[:, band] = x[:, band, :, step * band : step * band + width]
-    return result
 
 
 def charbonnier(a: Tensor, b: Tensor) -> Tensor:
@@ -307,6 +292,8 @@ class Reference(nn.Module):
     ``y`` is the plain band sum (B, H, W'), ``phi`` the sheared mask (B or 1, L, H, W'), ``noise`` the diffusion's ε.
     """
 
+    shifts = LOOPS
+
     def __init__(self, variant: str = "sim3", stages: int = 3, phase: int = 2, bands: int = 28, step: int = 2) -> None:
         super().__init__()
         self.variant, self.stages, self.phase, self.step = variant, stages, phase, step
@@ -344,7 +331,7 @@ class Reference(nn.Module):
         y, phi = y.unsqueeze(1), phi.expand(len(y), -1, -1, -1)
         y = 0.9 * y / (y.amax((2, 3), keepdim=True) + 1e-7) if self.variant == "real3" else y * (2 / phi.shape[1])
         total = phi.sum(1, keepdim=True)
-        return y, phi, unshear(phi * (y / torch.where(total == 0, 1, total)), self.step)
+        return y, phi, self.shifts.unshear(phi * (y / torch.where(total == 0, 1, total)), self.step)
 
     def diffuse(self, estimate: Tensor, z: Tensor) -> Tensor:
         condition = self.net_le_dm(estimate)
@@ -363,9 +350,9 @@ class Reference(nn.Module):
             body = [(self.body_GD, self.body_PM)] * (self.stages - 2)
         s, features = y.repeat(1, phi.shape[1], 1, 1), None
         for project, denoise in [(self.head_GD, self.head_PM), *body]:
-            x, features = denoise(unshear(project(s, y, phi), self.step), levels, features)
-            s = shear(x, self.step)
-        return self.tail_PM(unshear(self.tail_GD(s, y, phi), self.step), levels, features)[0]
+            x, features = denoise(self.shifts.unshear(project(s, y, phi), self.step), levels, features)
+            s = self.shifts.shear(x, self.step)
+        return self.tail_PM(self.shifts.unshear(self.tail_GD(s, y, phi), self.step), levels, features)[0]
 
     def forward(self, y: Tensor, phi: Tensor, noise: Tensor, truth: Tensor | None = None) -> Tensor:
         """The cube. Phase 1 needs ``truth`` and ignores ``noise``."""

@@ -1,8 +1,9 @@
 """The whole of LDM-DUN against the reference, eager and in its best form."""
 
+import collections
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -10,10 +11,12 @@ from torch import Tensor, nn
 
 import cassi_fast as cf
 from benchmarks.reference import Reference
+from benchmarks.shifts import GATHERS
 from benchmarks.suites import Cases
-from benchmarks.timing import OURS, Comparison, compare
+from benchmarks.timing import OURS, Comparison, compare, is_gpu
 from cassi_fast.models.ldm_dun.published import from_published
 from cassi_fast.ops.backends import instruction_set, instruction_sets
+from cassi_fast.ops.gpu import guard
 from cassi_fast.ops.replay import Replay
 from tests.tools import saved_bytes, scene
 
@@ -29,7 +32,19 @@ class Work(NamedTuple):
     targets: tuple[float, float]  # against the reference, and against its best form
     training: bool = False
 
+    @property
+    def name(self) -> str:
+        kind = "training step" if self.training else "inference"
+        return f"{kind}, {self.stages} stages, {self.batch} × {self.height} × {self.width}"
 
+
+HEADLINE = {
+    "inference": Work(1, 256, 256, 3, (10, 2.5)),
+    "training": Work(1, 256, 256, 3, (5, 2), training=True),
+    "batch": Work(10, 256, 256, 3, (5, 2)),
+    "capture": Work(1, 660, 660, 3, (5, 2)),
+}
+MEMORY_TARGET = 3  # how many times more the reference's training step holds on a GPU
 WORK = {
     "cpu": [
         Work(1, 256, 256, 3, (5, 2.5)),
@@ -40,14 +55,7 @@ WORK = {
         Work(1, 256, 256, 3, (3.5, 2), training=True),
         Work(4, 96, 96, 3, (3.5, 2), training=True),
     ],
-    "cuda": [
-        Work(1, 256, 256, 3, (10, 2)),
-        Work(1, 256, 256, 9, (10, 2)),
-        Work(10, 256, 256, 3, (5, 2)),
-        Work(1, 660, 660, 3, (5, 2)),
-        Work(1, 256, 256, 3, (4, 2), training=True),
-        Work(4, 256, 256, 3, (4, 2), training=True),
-    ],
+    "cuda": [*HEADLINE.values(), Work(1, 256, 256, 9, (10, 2.5)), Work(4, 256, 256, 3, (5, 2), training=True)],
 }
 
 
@@ -67,49 +75,91 @@ def training_step(model: nn.Module, loss: Callable[[], Tensor]) -> Callable[[], 
     return step
 
 
-def contenders(
-    work: Work, device: torch.device, compiled: bool, precision: torch.dtype
-) -> tuple[dict[str, Callable[[], Tensor]], dict[str, Any]]:
-    camera, y, truth, noise = scene(work.batch, work.height, work.width, device)
-    phi = camera.sheared_mask()
-    reference = Reference("sim3" if work.stages == 3 else "simN", work.stages).to(device).eval()
-    ours = from_published(reference.checkpoint(), work.stages).to(device)
-    best = copy.deepcopy(reference).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    torch.compiler.reset()
-    options: dict[str, Any] = {"freezing": not work.training, "triton.cudagraphs": device.type == "cuda"}
+def models(stages: int) -> tuple[Any, Any]:
+    """Ours and the reference, with the same weights."""
+    reference = Reference("sim3" if stages == 3 else "simN", stages).eval()
+    return from_published(reference.checkpoint(), stages), reference
 
-    def autocast(function: Callable[..., Tensor], *arguments: Any, **named: Any) -> Callable[[], Tensor]:
-        narrowed = torch.autocast(device.type, precision, precision != torch.float32, cache_enabled=False)
-        return functools.partial(torch.set_grad_enabled(work.training)(narrowed(function)), *arguments, **named)
 
-    notes: dict[str, Any] = {}
-    if work.training:
-        runs = {OURS: autocast(ours.loss, y, camera, truth, noise=noise)}
-        runs[EAGER] = autocast(reference.loss, y, phi, truth, noise)
-        models = {OURS: ours, EAGER: reference, COMPILED: best}
-        notes = {f"{name} saves, GB": round(saved_bytes(run, models[name]) / 1e9, 2) for name, run in runs.items()}
+class Contest:
+    """The contenders for one piece of work. Making them needs none of our kernels."""
+
+    def __init__(
+        self, work: Work, device: torch.device, *, compiled: bool = False, precision: torch.dtype = torch.float32
+    ) -> None:
+        self.work, self.device, self.precision = work, device, precision
+        torch.backends.cudnn.benchmark = is_gpu(device)
+        torch.set_float32_matmul_precision("high" if is_gpu(device) else "highest")
+        with cf.backend("torch"):
+            camera, y, truth, noise = scene(work.batch, work.height, work.width, device)
+            phi = camera.sheared_mask()
+        ours, reference = (model.to(device) for model in models(work.stages))
+        self.models, self.y = {OURS: ours, EAGER: reference}, y
         if compiled:
-            runs[COMPILED] = autocast(torch.compile(best.loss, options=options), y, phi, truth, noise)
-        runs = {name: training_step(models[name], loss) for name, loss in runs.items()}
-    else:
-        runs = {OURS: autocast(ours, y, camera, noise=noise), EAGER: autocast(reference, y, phi, noise)}
-        if compiled:
-            runs[COMPILED] = autocast(torch.compile(best, options=options), y, phi, noise)
-    step = runs[OURS]
-    runs[OURS] = functools.partial(Replay(lambda _: step()), y)  # as `reconstruct` and the trainer run it
-    return runs, notes
+            self.models[COMPILED] = copy.deepcopy(reference).to(memory_format=torch.channels_last)
+            self.models[COMPILED].shifts = GATHERS
+            torch.compiler.reset()
+
+        self.forwards: dict[str, Callable[[], Tensor]] = {}
+        for name, model in self.models.items():
+            function = model.loss if work.training else model
+            if name == COMPILED:
+                function = torch.compile(function, options={"freezing": not work.training})
+            narrowed = torch.autocast(device.type, precision, precision != torch.float32, cache_enabled=False)
+            arguments = y, camera if name == OURS else phi, *[truth] * work.training
+            function = torch.set_grad_enabled(work.training)(narrowed(function))
+            self.forwards[name] = functools.partial(function, *arguments, noise=noise)
+
+    def dry_run(self, name: str) -> Sequence[Tensor]:
+        """The cube, or the loss's gradients. No weight changes."""
+        result, weights = self.forwards[name](), [w for w in self.models[name].parameters() if w.requires_grad]
+        return torch.autograd.grad(result, weights, materialize_grads=True) if self.work.training else [result]
+
+    def runs(self) -> dict[str, Callable[[], Tensor]]:
+        """On a GPU, ours and the compiled reference each replay one graph, with the optimiser in it."""
+        runs = dict(self.forwards)
+        if self.work.training:
+            runs = {name: training_step(self.models[name], loss) for name, loss in runs.items()}
+        return {name: run if name == EAGER else replayed(run, self.y) for name, run in runs.items()}
+
+    def memory(self) -> dict[str, Any]:
+        saved = {name: saved_bytes(self.forwards[name], self.models[name]) for name in (OURS, EAGER)}
+        notes: dict[str, Any] = {f"{name} saves, GB": round(size / 1e9, 2) for name, size in saved.items()}
+        if is_gpu(self.device):
+            peaks = {name: self._peak_bytes(name) for name in self.models}
+            notes |= {f"{name} peaks at, GB": round(size / 1e9, 2) for name, size in peaks.items()}
+            ratio = peaks[EAGER] / peaks[OURS]
+            notes["less memory"] = f"{ratio:.2f}×, {MEMORY_TARGET}× {'met' if ratio >= MEMORY_TARGET else 'MISSED'}"
+        return notes
+
+    def _peak_bytes(self, name: str) -> int:
+        self.dry_run(name)  # cuDNN's search for algorithms takes memory that later calls do not
+        torch.cuda.reset_peak_memory_stats(self.device)
+        before = torch.cuda.memory_allocated(self.device)
+        self.dry_run(name)
+        return torch.cuda.max_memory_allocated(self.device) - before
+
+    def compare(self, name: str | None = None, **options: Any) -> Comparison:
+        on_gpu, notes = is_gpu(self.device), {}
+        if on_gpu:
+            guards = guard.prepare(lambda: self.dry_run(OURS))
+            notes["operations"] = dict(collections.Counter(one.choice for one in guards))
+        if self.work.training:
+            notes |= self.memory()
+        options["tolerance"] = 0.1 if self.precision != torch.float32 else 1e-2 if on_gpu else 1e-4
+        options["targets"] = dict(zip((EAGER, COMPILED), self.work.targets, strict=True))
+        comparison = compare(name or self.work.name, self.runs(), min_rounds=20 if on_gpu else 5, **options)
+        comparison.notes = notes
+        return comparison
+
+
+def replayed(run: Callable[[], Any], like: Tensor) -> Callable[[], Any]:
+    """As `reconstruct` and the trainer run a network: on a GPU, from a graph."""
+    return functools.partial(Replay(lambda _: run()), like)
 
 
 def measure(name: str, *, work: Work, device: torch.device, compiled: bool, precision: torch.dtype) -> Comparison:
-    on_gpu = device.type == "cuda"
-    torch.backends.cudnn.benchmark = on_gpu
-    torch.set_float32_matmul_precision("high" if on_gpu else "highest")
-    runs, notes = contenders(work, device, compiled, precision)
-    tolerance = 0.1 if precision != torch.float32 else 1e-2 if on_gpu else 1e-4
-    targets = dict(zip((EAGER, COMPILED), work.targets, strict=True))
-    comparison = compare(name, runs, targets=targets, tolerance=tolerance, min_rounds=20 if on_gpu else 5)
-    comparison.notes = notes
-    return comparison
+    return Contest(work, device, compiled=compiled, precision=precision).compare(name)
 
 
 def measure_gap_projection(name: str, *, device: torch.device) -> Comparison:
@@ -121,24 +171,23 @@ def measure_gap_projection(name: str, *, device: torch.device) -> Comparison:
     with torch.no_grad():
         runs = {OURS: lambda: model(y, camera), "plain PyTorch": cf.backend("torch")(lambda: model(y, camera))}
         floors = {"cassi_fast, learned projection": lambda: released(y, camera)}
-        return compare(name, runs, floors=floors, tolerance=1e-2 if device.type == "cuda" else 1e-4)
+        return compare(name, runs, floors=floors, tolerance=1e-2 if is_gpu(device) else 1e-4)
 
 
 def measure_avx2(name: str) -> Comparison:
     """Ours is held to AVX2, while the reference uses all that the processor has."""
-    runs, _ = contenders(WORK["cpu"][0], torch.device("cpu"), False, torch.float32)
+    runs = Contest(WORK["cpu"][0], torch.device("cpu")).runs()
     runs[OURS] = instruction_set("avx2")(runs[OURS])
     return compare(name, runs, targets={EAGER: 3.5})
 
 
 def cases(device: torch.device, compiled: bool) -> Cases:
     found: Cases = {}
-    for precision in (torch.float32, torch.bfloat16) if device.type == "cuda" else (torch.float32,):
-        for work in WORK[device.type]:
-            name = f"{'training step' if work.training else 'inference'}, {work.stages} stages"
-            name += f", {work.batch} × {work.height} × {work.width}" + ", bfloat16" * (precision == torch.bfloat16)
+    for precision in (torch.float32, torch.bfloat16) if is_gpu(device) else (torch.float32,):
+        for work in WORK["cuda" if is_gpu(device) else "cpu"]:
+            name = work.name + ", bfloat16" * (precision == torch.bfloat16)
             found[name] = functools.partial(measure, work=work, device=device, compiled=compiled, precision=precision)
     found["GAP projection, 3 stages, 1 × 256 × 256"] = functools.partial(measure_gap_projection, device=device)
-    if device.type == "cpu" and "avx2" in instruction_sets():
+    if not is_gpu(device) and "avx2" in instruction_sets():
         found["AVX2 only, 3 stages, 1 × 256 × 256"] = measure_avx2
     return found

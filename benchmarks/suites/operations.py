@@ -9,7 +9,7 @@ from torch import Tensor
 
 import cassi_fast as cf
 from benchmarks.suites import Cases
-from benchmarks.timing import OURS, Comparison, compare
+from benchmarks.timing import OURS, Comparison, compare, is_gpu
 from tests.operations import Example, examples
 
 WITH_BACKWARD = ("attention_inputs", "cross_spectral_flow", "cross_prior_merge", "feed_forward")
@@ -42,7 +42,7 @@ def measure(
     if compiled:
         torch.compiler.reset()
         contenders["torch.compile"] = functools.partial(run, last, torch.compile(example.function), "torch")
-    return compare(work, contenders, tolerance=1e-2 if device.type == "cuda" else 1e-4, seconds=0.5)
+    return compare(work, contenders, tolerance=1e-2 if is_gpu(device) else 1e-4, seconds=0.5)
 
 
 def cases(device: torch.device, compiled: bool) -> Cases:

@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 import cassi_fast as cf
 from benchmarks.blocks import pair
 from benchmarks.suites import Cases
-from benchmarks.timing import OURS, Comparison, compare
+from benchmarks.timing import OURS, Comparison, compare, is_gpu
 
 LOOPS, ONE_LINER, COMPILED, CLONE = "per-band loops", "sheared one-liner", "torch.compile", "v.clone()"
 STEP, PENALTY = 2, 0.01
@@ -56,13 +56,15 @@ def queued(run: Callable[[], Any], device: torch.device) -> Callable[[], Any]:
             run()
         return run()
 
-    return repeated if device.type == "cuda" else run
+    return repeated if is_gpu(device) else run
 
 
 def gap_targets(device: torch.device, form: str, backward: bool, traffic: float) -> dict[str, float]:
     """``traffic`` is the bytes that a projection has to move over those of a copy."""
-    if device.type == "cuda":
-        return {LOOPS: 10, ONE_LINER: 3, COMPILED: 1.3} | ({} if backward else {CLONE: 0.7 / traffic})
+    if is_gpu(device):
+        return {LOOPS: 10, ONE_LINER: 3, COMPILED: 2} | (
+            {} if backward else {CLONE: 1 / 1.5 / (1 if form == "2-D mask" else traffic)}
+        )
     if backward:
         return {LOOPS: 4, COMPILED: 2}
     return {LOOPS: 6, COMPILED: 4, CLONE: 1 / 2} if form == "2-D mask" else {COMPILED: 2, CLONE: 1 / 3}
@@ -184,7 +186,7 @@ def swaps(work: str, *, backward: bool, device: torch.device) -> Comparison:
 
 
 def cases(device: torch.device, compiled: bool) -> Cases:
-    usual = [(10, 28, 256, 256)] if device.type == "cuda" else [(1, 28, 256, 256), (10, 28, 256, 256)]
+    usual = [(10, 28, 256, 256)] if is_gpu(device) else [(1, 28, 256, 256), (10, 28, 256, 256)]
     steps = [(shape, form) for shape in usual for form in ("2-D mask", "sheared masks", "sheared cube and masks")]
     steps += [(shape, "2-D mask") for shape in ((1, 8, 64, 64), (1, 31, 333, 517), (1, 28, 1024, 1024))]
     result: dict[str, Callable[[str], Comparison]] = {}

@@ -11,7 +11,7 @@ from torch import Tensor
 import cassi_fast as cf
 from benchmarks import gap_tv
 from benchmarks.suites import Cases
-from benchmarks.timing import OURS, Comparison, compare
+from benchmarks.timing import OURS, Comparison, compare, is_gpu
 from cassi_fast.ops.replay import EAGER_CALLS, Replay
 from tests.tools import patchwork, validation_case
 
@@ -67,7 +67,7 @@ def measure(
         return lambda: results.update({name: runs[name]()})
 
     # The contenders start from different guesses, so their scores are compared and not their cubes.
-    rounds = 3 if device.type == "cpu" else 5 * EAGER_CALLS
+    rounds = 5 * EAGER_CALLS if is_gpu(device) else 3
     comparison = compare(
         work, {name: keeping(name) for name in runs}, targets=targets, tolerance=None, min_rounds=rounds
     )
@@ -83,5 +83,5 @@ def cases(device: torch.device, compiled: bool) -> Cases:
         f"{method}, {ITERATIONS} iterations, {size[0]} × {size[1]} × {BANDS}": functools.partial(
             measure, method=method, size=size, targets=targets, device=device, compiled=compiled
         )
-        for method, size, targets in WORK[device.type]
+        for method, size, targets in WORK["cuda" if is_gpu(device) else "cpu"]
     }

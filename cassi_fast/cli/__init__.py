@@ -8,10 +8,18 @@ from collections.abc import Sequence
 
 import typer
 
-from . import commands, info
+from . import commands, info, tune
 from .console import report_error
 
-COMMANDS = (commands.demo, commands.reconstruct, commands.simulate, commands.evaluate, commands.convert, info.info)
+COMMANDS = (
+    commands.demo,
+    commands.reconstruct,
+    commands.simulate,
+    commands.evaluate,
+    commands.convert,
+    info.info,
+    tune.tune,
+)
 TORCH_OUT_OF_MEMORY = ("out of memory", "can't allocate memory")  # on a CPU the error has no class of its own
 
 

@@ -1,5 +1,6 @@
 """The commands that go from files to files. Each passes its options to the Python function of the same purpose."""
 
+from contextlib import nullcontext
 from typing import Annotated, Any, Literal
 
 import rich
@@ -19,7 +20,7 @@ def demo(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Make a scene, measure it, reconstruct it and draw the result. Needs no files."""
-    with logging_to_terminal():
+    with logging_to_terminal(), cassi_fast.compiling_in_background():
         cassi_fast.demo(**locals())
 
 
@@ -40,6 +41,7 @@ def reconstruct(
     ] = None,
     device: o.Device = None,
     precision: o.Precision = None,
+    wait: o.Wait = False,
     bands: o.Bands = None,
     step: o.Step = None,
     offsets: o.Offsets = None,
@@ -56,7 +58,7 @@ def reconstruct(
 ) -> None:
     """Recover the cube behind each measurement. FILE:NAME picks a variable in any file."""
     arguments: dict[str, Any] = locals() | {"model": o.keywords(model)}
-    with logging_to_terminal():
+    with logging_to_terminal(), nullcontext() if arguments.pop("wait") else cassi_fast.compiling_in_background():
         cassi_fast.reconstruct_files(**arguments)
 
 

@@ -22,25 +22,27 @@ def info(
     import torch
 
     from cassi_fast.ops import backends
+    from cassi_fast.ops.gpu import records
     from cassi_fast.ops.physics.launch import cuda_module_problem
-    from cassi_fast.workflows.self_check import run_checks
+    from cassi_fast.workflows.self_check import gpu, run_checks
 
     lines = {package: _version(package) for package in ("cassi-fast", "torch", "triton", "numpy")}
     lines["python"] = f"{platform.python_version()} on {platform.system()} {platform.machine()}"
     lines["CPU"] = f"C++ kernels for {backends.instruction_sets()[0]}, {torch.get_num_threads()} threads"
     lines["GPU"] = "none found"
-    if torch.cuda.is_available():
-        problem = cuda_module_problem(torch.cuda.current_device())
+    if card := gpu():
+        problem = cuda_module_problem(card.index or 0)
         camera = f"also for the camera, since {problem}" if problem else "and CUDA kernels for the camera"
-        lines["GPU"] = f"{torch.cuda.get_device_name()}: Triton kernels, compiled at their first use, {camera}"
+        lines["GPU"] = f"{torch.cuda.get_device_name(card)}: Triton kernels, compiled at their first use, {camera}"
+        lines["records"] = str(records.folder())
     for name, value in lines.items():
         print(f"{name:12}{value}", flush=True)
 
     failed = []
     for result in run_checks(training=training) if check else ():
         verdict = "ok" if result.passed else "FAILED"
-        print(f"{verdict:12}{result.work}, {result.kernels} kernels: relative error {result.error:.1g}", flush=True)
+        print(f"{verdict:12}{result.work}, {result.kernels} kernels: {result.finding}", flush=True)
         if not result.passed:
             failed.append(f"{result.work} ({result.kernels})")
     if failed:
-        raise ValueError(f'these kernels give wrong results here: {", ".join(failed)}; cf.backend("torch") avoids them')
+        raise ValueError(f'these kernels fail here: {", ".join(failed)}; cf.backend("torch") avoids all kernels')

@@ -112,6 +112,14 @@ Network = Annotated[str | None, option(METHOD, "The class of your own network in
 Model = Annotated[list[str] | None, option(METHOD, "A keyword of it that the file does not record.", "NAME=VALUE")]
 Device = Annotated[str | None, option(METHOD, "cpu, cuda, cuda:1… (default: a GPU if there is one).", "NAME")]
 Precision = Annotated[Literal["float32", "float16", "bfloat16"] | None, option(METHOD, "A network's precision.")]
+Wait = Annotated[
+    bool,
+    typer.Option(
+        "--wait-for-kernels",
+        help="On a GPU, wait for kernels that have yet to compile, so that even a first run repeats bit for bit.",
+        rich_help_panel=METHOD,
+    ),
+]
 Dark = Annotated[str | None, option(RAW, "A dark frame to subtract.", "FILE")]
 BadPixels = Annotated[str | None, option(RAW, "An image that is non-zero at the pixels to leave out.", "FILE")]
 FrameCrop = Annotated[Any, crop_option(RAW, "the frames")]

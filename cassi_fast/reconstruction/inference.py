@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from cassi_fast.models import checkpoints
 from cassi_fast.models.interface import cubes_from, evaluating, is_replayable
+from cassi_fast.ops.gpu import guard
 from cassi_fast.ops.replay import Replay, tensors_of
 from cassi_fast.physics.camera import CASSI
 
@@ -37,9 +38,11 @@ class Inference:
         """The float32 cubes for a batch of frames."""
         model = self._model()
         dtype = next((weight.dtype for weight in model.parameters() if weight.is_floating_point()), torch.float32)
-        replays = y.numel() * self._bands <= 2 * GPU_VOXELS and is_replayable(model)
+        is_pure = is_replayable(model)
+        forward = self._replayed if is_pure and y.numel() * self._bands <= 2 * GPU_VOXELS else self._forward
+        call = functools.partial(forward, y.to(dtype), mask, *start)
         with evaluating(model):
-            return (self._replayed if replays else self._forward)(y.to(dtype), mask, *start).float()
+            return (guard.repeatably(call) if is_pure else call()).float()
 
 
 class Fresh:

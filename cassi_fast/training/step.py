@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, distributed, nn
 
 from cassi_fast.models.interface import Loss, is_replayable, loss_of
+from cassi_fast.ops import backends
+from cassi_fast.ops.gpu import guard
 from cassi_fast.ops.replay import Replay
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.training.exchange import Exchange, take_from_first
@@ -34,16 +36,27 @@ class Stepper:
         if distributed.is_initialized():
             take_from_first([*model.parameters(), *model.buffers()])
         self._update = Update(model, recipe)
-        self._step = _whole_step(
-            functools.partial(_backward, loss_of(model), camera, recipe, self._update), self._update
-        )
+        self._backward = functools.partial(_backward, loss_of(model), camera, recipe, self._update)
+        self._step, self._has_kernels = _whole_step(self._backward, self._update), False
 
     def __call__(self, sample: tuple[Tensor, ...], rate: float) -> Tensor:
         """Learns from ``accumulate`` batches of samples. Returns their loss, or NaN if the step was skipped."""
         self.steps += 1
         self._update.rate.fill_(rate)
         self._update.average_gain.fill_(1 - min(self._recipe.ema, (1 + self.steps) / (10 + self.steps)))
-        return self._step(*(tensor.to(self._update.device, non_blocking=True) for tensor in sample))
+        sample = tuple(tensor.to(self._update.device, non_blocking=True) for tensor in sample)
+        if not self._has_kernels and backends.is_on_gpu(sample[0]) and is_replayable(self.model):
+            self._compile_kernels(sample)
+        return self._step(*sample)
+
+    def _compile_kernels(self, sample: tuple[Tensor, ...]) -> None:
+        """Side by side, where the first step would wait for each in turn. The pass that finds them leaves no trace."""
+        buffers = [(buffer, buffer.clone()) for buffer in self.model.buffers()]
+        with torch.random.fork_rng(devices=[sample[0].device] * sample[0].is_cuda):
+            guard.prepare(lambda: self._backward(*sample))
+        for buffer, before in buffers:
+            buffer.copy_(before)
+        self._has_kernels = True
 
     @contextmanager
     def averaged(self) -> Iterator[Any]:

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from importlib.util import find_spec
 from typing import NamedTuple
 
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from cassi_fast.models.ldm_dun import LDMDUN
 from cassi_fast.ops import backends, total_variation
+from cassi_fast.ops.gpu import guard
 from cassi_fast.ops.physics.launch import cuda_module_problem
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.physics.gap import GAPStep
@@ -23,12 +23,8 @@ Work = Callable[[Tensor, CASSI], list[Tensor]]
 class Check(NamedTuple):
     work: str
     kernels: str
-    error: float  # the largest among the results, each relative to its own norm
-    tolerance: float
-
-    @property
-    def passed(self) -> bool:
-        return self.error <= self.tolerance
+    passed: bool
+    finding: str
 
 
 def _camera(cube: Tensor, camera: CASSI) -> list[Tensor]:
@@ -58,27 +54,44 @@ def _network(gradients: bool) -> Work:
     return run
 
 
-def _run(work: Work, device: str, dtype: torch.dtype, backend: backends.Backend) -> list[Tensor]:
+def _run(work: Work, device: torch.device, dtype: torch.dtype, backend: backends.Backend | None) -> list[Tensor]:
     values = torch.rand(2, BANDS + 1, HEIGHT, WIDTH, generator=torch.Generator().manual_seed(0)).to(device, dtype)
     with backends.backend(backend):
         results = work(values[:, 1:].contiguous(), CASSI(values[0, 0], BANDS))
     return [result.detach().cpu().double() for result in results]
 
 
+def gpu() -> torch.device | None:
+    try:
+        return backends.existing_device("cuda")
+    except ValueError:
+        return None
+
+
+def _checks(name: str, work: Work, gpu_tolerance: float) -> Iterator[Check]:
+    cpu, card = torch.device("cpu"), gpu()
+    expected = _run(work, cpu, torch.float64, "torch")
+
+    def compared(kernels: str, device: torch.device, backend: backends.Backend, tolerance: float) -> Check:
+        pairs = zip(_run(work, device, torch.float32, backend), expected, strict=True)
+        error = float(torch.stack([(actual - truth).norm() / truth.norm() for actual, truth in pairs]).max())
+        return Check(name, kernels, error <= tolerance, f"relative error {error:.1g}")
+
+    yield compared("C++", cpu, "native", TOLERANCE)
+    if card is None:
+        return
+    guards = guard.prepare(lambda: _run(work, card, torch.float32, None))
+    if problems := {one.operation.name: one.problem for one in guards if one.problem}:
+        yield from (Check(operation, "GPU", False, problem) for operation, problem in problems.items())
+        return
+    if work is _camera and not cuda_module_problem(card.index or 0):
+        yield compared("CUDA", card, "native", gpu_tolerance)
+    if guard.has_triton():
+        yield compared("Triton", card, "triton", gpu_tolerance)
+
+
 def run_checks(*, training: bool = False) -> Iterator[Check]:
-    """``training`` adds the network's gradients, whose kernels take a GPU minutes to compile."""
-    network = _network(training)
-    works = {"camera": _camera, "total variation": _total_variation, "network": network}
-    for name, work in works.items():
-        places: list[tuple[str, str, backends.Backend]] = [("C++", "cpu", "native")]
-        if torch.cuda.is_available() and work is _camera and not cuda_module_problem(torch.cuda.current_device()):
-            places.append(("CUDA", "cuda", "native"))
-        if torch.cuda.is_available() and find_spec("triton"):
-            places.append(("Triton", "cuda", "triton"))
-        expected = _run(work, "cpu", torch.float64, "torch")
-        for kernels, device, backend in places:
-            pairs = zip(_run(work, device, torch.float32, backend), expected, strict=True)
-            error = torch.stack([(actual - truth).norm() / truth.norm() for actual, truth in pairs]).max()
-            # The network runs as it would for the user, which on a GPU is by default in TF32.
-            is_rounded = work is network and device == "cuda"
-            yield Check(name, kernels, float(error), TF32_TOLERANCE if is_rounded else TOLERANCE)
+    """On a GPU, first each operation by itself. ``training`` adds the network's gradients."""
+    yield from _checks("camera", _camera, TOLERANCE)
+    yield from _checks("total variation", _total_variation, TOLERANCE)
+    yield from _checks("network", _network(training), TF32_TOLERANCE)  # on a GPU it runs in TF32 by default

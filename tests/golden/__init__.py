@@ -18,7 +18,8 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from benchmarks.reference import Reference, shear
+from benchmarks.reference import Reference
+from benchmarks.shifts import shear
 from tests.tools import relative_error
 
 HERE = Path(__file__).parent

@@ -182,11 +182,12 @@ def test_a_graph_waits_for_its_kernels_and_follows_a_new_choice(kernels, compile
             torch.testing.assert_close(replay(*tensors), by_hand(*tensors), rtol=1e-4, atol=1e-4)
         return len(Graph.captured)
 
-    with cf.compiling_in_background(), guard.watching() as calls:
+    with cf.compiling_in_background():
         assert graphs_after_many_calls() == 0
         compiler.finish()
         assert graphs_after_many_calls() == 1
-    guard.guard_of(next(iter(calls)), tensors[0].device).keep("plain")
+    (settled,) = guard.prepare(lambda: rectified(*tensors))
+    settled.keep("plain")
     assert graphs_after_many_calls() == 2
 
 

@@ -13,7 +13,7 @@ import torch
 import cassi_fast as cf
 from cassi_fast.ops.gpu import records, workers
 from cassi_fast.ops.gpu.operation import DEFAULT, Operation
-from tests.rehearsal.card import stub_driver
+from tests.rehearsal.driver import stub_driver
 
 ROOT = Path(__file__).parents[2]
 SHORT_PROGRAM = """
@@ -31,7 +31,8 @@ assert guard.state.stand_ins == 1
 NEXT_PROGRAM = """
 import ctypes, triton, pytest, cassi_fast as cf
 from tests.guard import work
-from tests.rehearsal.card import absent_card, launch_on_the_stub
+from tests.rehearsal.card import absent_card
+from tests.rehearsal.driver import launch_on_the_stub
 
 hits = []
 triton.knobs.compilation.listener = lambda cache_hit, **_: hits.append(cache_hit)

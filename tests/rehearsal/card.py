@@ -1,10 +1,6 @@
 """Makes CPU tensors count as a GPU's, with `torch.cuda`'s functions replaced by ones of the same signatures."""
 
 import contextlib
-import os
-import subprocess
-from importlib.util import find_spec
-from pathlib import Path
 from unittest import mock
 
 import torch
@@ -75,21 +71,3 @@ def absent_card():
         ):
             stack.enter_context(mock.patch.object(owner, name, value))
         yield
-
-
-def stub_driver(folder):
-    """Builds it there, and returns the environment in which Triton compiles for it and launches on it."""
-    headers = Path(find_spec("triton").origin).parent / "backends" / "nvidia" / "include"
-    source, library = Path(__file__).with_name("driver.c"), Path(folder, "libcuda.so.1")
-    subprocess.run(["cc", "-shared", "-fPIC", f"-I{headers}", source, "-o", library], check=True)
-    paths = os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))
-    return {"LD_LIBRARY_PATH": paths, "TRITON_LIBCUDA_PATH": str(folder), "TRITON_INTERPRET": "0"}
-
-
-def launch_on_the_stub():
-    import triton
-    from triton.backends.nvidia.driver import CudaDriver
-
-    driver = CudaDriver()
-    driver.get_current_stream = lambda device: 0
-    triton.runtime.driver.set_active(driver)

@@ -5,17 +5,19 @@ import importlib
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from . import KernelWarning, check, records, workers
 from .operation import DEFAULT, PLAIN, Operation
+
+Result = TypeVar("Result")
 
 
 @dataclass
@@ -25,11 +27,14 @@ class _State:
     stand_ins: int = 0  # calls that got a plain definition only because their kernels were not ready
     revision: int = 0  # counts the changes to choices that had been made
     in_background: list[None] = field(default_factory=list)
-    watchers: dict[object, Counter[Operation]] = field(default_factory=dict)
     warned: set[str] = field(default_factory=set)
 
 
-state = _State()
+class _Lookout(threading.local):
+    calls: "Calls | None" = None  # those so far, while this thread looks for the kernels that some work needs
+
+
+state, _lookout = _State(), _Lookout()
 
 
 @contextmanager
@@ -43,16 +48,6 @@ def compiling_in_background() -> Iterator[None]:
         yield
     finally:
         state.in_background.pop()
-
-
-@contextmanager
-def watching() -> Iterator[Counter[Operation]]:
-    """Counts the calls of each operation within this."""
-    key = object()
-    try:
-        yield state.watchers.setdefault(key, Counter())
-    finally:
-        del state.watchers[key]
 
 
 def _warn(subject: str, problem: str) -> None:
@@ -148,7 +143,8 @@ class Guard:
                 self.choice = PLAIN
                 return
             self._trial = Trial(self.operation, tuned if tuned in self.operation.tilings else DEFAULT, self.device)
-        if not (state.in_background and self._trial.is_compiling()):
+        may_wait = not state.in_background and _lookout.calls is None
+        if may_wait or not self._trial.is_compiling():
             self.problem = self._trial.problem()
             self.choice = PLAIN if self.problem else self._trial.tiling
             if self.problem:
@@ -162,6 +158,7 @@ class Guard:
             self.choice = choice
 
 
+Calls = dict[Guard, Counter[Operation]]
 _shared = functools.cache(Guard)
 
 
@@ -172,11 +169,38 @@ def guard_of(operation: Operation, device: torch.device) -> Guard:
 
 def choose(operation: Operation, device: torch.device) -> str:
     """`PLAIN`, or a tiling whose kernels are right on that card."""
-    for calls in tuple(state.watchers.values()):
-        calls[operation] += 1
     guard = guard_of(operation, device)
+    if _lookout.calls is not None:
+        _lookout.calls.setdefault(guard, Counter())[operation] += 1
     return guard.choice or guard.settle()
 
 
 def run(operation: Operation, arguments: Sequence[Any], device: torch.device) -> Sequence[Tensor]:
     return operation.run_as(choose(operation, device), arguments)
+
+
+def _looking_ahead(work: Callable[[], Result]) -> tuple[Result, Calls]:
+    """Runs ``work`` without waiting for kernels, so that they all compile side by side."""
+    calls: Calls = {} if _lookout.calls is None else _lookout.calls
+    outer, _lookout.calls = _lookout.calls, calls
+    try:
+        with torch.autograd.set_multithreading_enabled(False):  # keeps a backward pass in this thread
+            result = work()
+    finally:
+        _lookout.calls = outer
+    for guard in calls:
+        if guard.choice is None:
+            guard.settle()
+    return result, calls
+
+
+def prepare(work: Callable[[], Any]) -> Calls:
+    """Settles the operations of ``work``, and counts its calls of each. It runs once, partly on plain definitions."""
+    return _looking_ahead(work)[1]
+
+
+def repeatably(work: Callable[[], Result]) -> Result:
+    """``work()`` as it will be from now on. It runs a second time if the first found kernels still to compile."""
+    stand_ins, (result, _) = state.stand_ins, _looking_ahead(work)
+    is_final = state.stand_ins == stand_ins or state.in_background or _lookout.calls is not None
+    return result if is_final else work()

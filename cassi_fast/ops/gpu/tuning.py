@@ -43,29 +43,27 @@ def replayed_seconds(call: Callable[[], Any], device: torch.device) -> float:
     return statistics.median(times) / CALLS
 
 
-def tune(work: Callable[[], Any], device: torch.device) -> Iterator[Tuned]:
+def tune(work: Callable[[], Any]) -> Iterator[Tuned]:
     """Tunes the operations that ``work`` calls. One that it calls at several sizes is timed at the largest."""
-    with guard.compiling_in_background(), guard.watching() as calls:
-        work()
-    sizes: dict[guard.Guard, list[Operation]] = {}
-    for operation in calls:
-        if guard.has_triton() or not operation.needs_triton:
-            sizes.setdefault(guard.guard_of(operation, device), []).append(operation)
-    trial = functools.partial(guard.Trial, device=device, afresh=True)
-    trials = {one: [trial(one.operation, tiling) for tiling in one.operation.tilings] for one in sizes}
+    calls = guard.prepare(work)
+    trials = {
+        one: [guard.Trial(one.operation, tiling, one.device, afresh=True) for tiling in one.operation.tilings]
+        for one in calls
+        if not one.operation.needs_triton or guard.has_triton()
+    }
     # All compiling ends here, before anything is timed.
     found = {one: {trial.tiling: trial.problem() for trial in own} for one, own in trials.items()}
 
-    for one, operations in sizes.items():
-        largest = max(operations, key=_elements)
-        arguments, problems = largest.made_up(device), {name: text for name, text in found[one].items() if text}
+    for one in trials:
+        largest = max(calls[one], key=_elements)
+        arguments, problems = largest.made_up(one.device), {name: text for name, text in found[one].items() if text}
         seconds = {
-            choice: replayed_seconds(functools.partial(largest.run_as, choice, arguments), device)
+            choice: replayed_seconds(functools.partial(largest.run_as, choice, arguments), one.device)
             for choice in (*found[one], PLAIN)
             if choice not in problems
         }
         one.keep(best := min(seconds, key=lambda choice: seconds[choice] * (WORTHWHILE if choice == DEFAULT else 1)))
-        yield Tuned(largest.name, sum(calls[operation] for operation in operations), seconds, problems, best)
+        yield Tuned(largest.name, calls[one].total(), seconds, problems, best)
 
 
 def _elements(operation: Operation) -> int:
