@@ -10,6 +10,7 @@ import torch
 from cassi_fast.ops import backends
 from cassi_fast.ops.fused import native
 from cassi_fast.ops.gpu import guard, records, workers
+from cassi_fast.ops.physics import launch
 from tests.rehearsal.card import absent_card
 
 pytest.importorskip("triton")
@@ -43,8 +44,8 @@ class Compiler:
     def __init__(self):
         self.is_slow, self.complaint, self.jobs = False, "", []
 
-    def submit(self, operation, tiling, capability, record):
-        self.jobs.append((record, done := threading.Event()))
+    def submit(self, operation, tiling, capability, record, done=None):
+        self.jobs.append((record, done := done or threading.Event()))
         if not self.is_slow:
             self.finish()
         return done
@@ -78,3 +79,11 @@ def kernels(monkeypatch, compiler):
     monkeypatch.setattr(module, "run", run)
     monkeypatch.setattr(module, "TILINGS", {name: name for name in ("default", "narrow", "wide")})
     return planted
+
+
+@pytest.fixture
+def camera_kernels(monkeypatch):
+    """Those of the CPU, in the place of the CUDA module."""
+    module = f"_cpu_{backends.instruction_sets()[0]}"
+    monkeypatch.setattr(launch, "_gpu_module", lambda *_: module)
+    return backends.kernels(module)

@@ -9,7 +9,6 @@ import cassi_fast as cf
 from cassi_fast.ops import backends, total_variation
 from cassi_fast.ops.fused.plain import evaluate
 from cassi_fast.ops.gpu import programs
-from cassi_fast.ops.physics import launch
 from tests.guard.work import arguments, rectified
 from tests.operations import examples
 from tests.physics.dense import RIGS
@@ -118,13 +117,12 @@ def test_total_variation(planting, monkeypatch):
         ("prism, upwards", "solve"),
     ],
 )
-def test_the_camera(rig, job, planting, monkeypatch):
+def test_the_camera(rig, job, planting, camera_kernels):
     def step(v, mask, penalty):
         camera = rig.camera(mask)
         return cf.roll_bands(cf.GAPStep()(camera.adjoint(camera(v)), camera(v.flip(1)), camera, penalty), -2)
 
-    rig, module = RIGS[rig], f"_cpu_{backends.instruction_sets()[0]}"
-    monkeypatch.setattr(launch, "_gpu_module", lambda *_: module)
+    rig = RIGS[rig]
     tensors = [tensor.float().requires_grad_() for tensor in (rig.cube(), rig.mask(), 0.1 + torch.rand(rig.batch))]
 
-    assert_guarded(step, tensors, planting(backends.kernels(module), job, 0), f"the camera's {job}")
+    assert_guarded(step, tensors, planting(camera_kernels, job, 0), f"the camera's {job}")

@@ -28,3 +28,19 @@ def assert_right(*size, gradients=False):
         return result, *(torch.autograd.grad(result.square().mean(), tensors) if gradients else ())
 
     torch.testing.assert_close(results(rectified), results(by_hand), rtol=1e-4, atol=1e-4)
+
+
+class Rectifier(torch.nn.Module):
+    """A network that draws random numbers and counts its calls in a buffer."""
+
+    replayable = True
+
+    def __init__(self, bands):
+        super().__init__()
+        self.first = torch.nn.Parameter(0.1 * torch.randn(5, bands, 3, 3))
+        self.second = torch.nn.Parameter(0.1 * torch.randn(bands, 5, 1, 1))
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, y, camera):
+        self.calls += self.training
+        return F.dropout(rectified(camera.adjoint(y), self.first, self.second), 0.1, self.training)
