@@ -1,7 +1,7 @@
-"""``python -m benchmarks.gpu [PART ...]`` builds into a folder, runs on this machine's card, and adds to a results file.
+"""``python -m benchmarks.gpu [PART ...]`` builds into a folder, runs on this machine's card, and records the results.
 
-It needs no network and installs nothing. Each part stands alone and ends within 8 minutes. One that ran out of time gets
-further when it is run again, from the compilers' caches in the folder.
+It needs no network and installs nothing. Each part stands alone and ends within 8 minutes. One that ran out of time
+gets further when it is run again, from the compilers' caches in the folder.
 """
 
 import argparse

@@ -70,7 +70,9 @@ class _Run:
         ours, theirs = socket.socketpair()
         with self.turn, theirs:
             command, environment = [*job.wrapper, *PYTHON, *job.module], {**self.environment, **job.environment}
-            process = subprocess.Popen(command, stdin=theirs, cwd=ROOT, env=environment, start_new_session=True)
+            process = subprocess.Popen(
+                command, stdin=theirs.fileno(), cwd=ROOT, env=environment, start_new_session=True
+            )
             self.groups[name] = process.pid
         threading.Thread(target=self._grant_turns, args=(name, ours), daemon=True).start()
         try:

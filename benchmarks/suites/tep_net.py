@@ -39,7 +39,8 @@ def measure(name: str, *, work: Work, device: torch.device, compiled: bool) -> C
     ours, given = functools.partial(run, lambda: model(y, camera), model), (y, camera.mask, BASES.to(device))
     if is_gpu(device):
         guard.prepare(ours)
-    runs = {OURS: replayed(ours, y), EAGER: functools.partial(run, lambda: plain_forward(model, *given), model)}
+    runs = {OURS: replayed(ours, y)}
+    runs[EAGER] = functools.partial(run, lambda: plain_forward(model, *given), model)
     if compiled:
         torch.compiler.reset()
         best = copy.deepcopy(model).to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -1,7 +1,7 @@
 """``cassi-fast tune``."""
 
 from collections import Counter
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -23,7 +23,7 @@ def tune(
     training: Annotated[bool, typer.Option("--training", help="Tune the network's gradients too.")] = False,
 ) -> None:
     """Time each operation's tilings, and its plain PyTorch definition, on your GPU, and keep the fastest."""
-    arguments = locals() | {"model": o.keywords(model)}
+    arguments: dict[str, Any] = locals() | {"model": o.keywords(model)}
     from cassi_fast.ops.gpu import records
     from cassi_fast.ops.gpu.operation import DEFAULT, PLAIN
     from cassi_fast.workflows.tuning import tune_method

@@ -2,8 +2,7 @@
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
 import cassi_fast as cf
 from cassi_fast.ops import backends, total_variation
@@ -13,27 +12,15 @@ from tests.guard.work import arguments, rectified
 from tests.operations import examples
 from tests.physics.dense import RIGS
 from tests.tools import relative_error
+from tests.triton_kernels.tensor_cores import TensorCores
 from tests.triton_kernels.test_small_operations import EXAMPLES
 
 
-class TensorCores(TorchDispatchMode):
-    """Cuts the operands of all products to so many bits, which is worse than rounding them."""
-
-    def __init__(self, bits):
-        super().__init__()
-        self.kept = -(1 << 23 - bits)
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if "convolution" in func.name() or "mm" in func.name():
-            args = tree_map_only(torch.Tensor, lambda t: (t.view(torch.int32) & self.kept).view(torch.float32), args)
-        return func(*args, **(kwargs or {}))
-
-
-@pytest.mark.parametrize(("dtype", "bits"), [(torch.float32, 10), (torch.bfloat16, 7)], ids=["tf32", "bfloat16"])
-@pytest.mark.parametrize("name", ["a kink", "feed_forward", "squeeze_gate"])
-def test_rounding_is_no_fault(name, dtype, bits, compiler, monkeypatch):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=["tf32", "bfloat16"])
+@pytest.mark.parametrize("name", ["a kink", "feed_forward", "exchange/gated"])
+def test_rounding_is_no_fault(name, dtype, compiler, monkeypatch):
     def run(program, tensors, results, dtype, tiling):
-        with TensorCores(bits):
+        with TensorCores(dtype):
             values = evaluate(program, tensors)
         torch._foreach_copy_(list(results), values)
 

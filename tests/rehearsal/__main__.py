@@ -1,4 +1,4 @@
-"""``python -m tests.rehearsal SCALE MODULE [ARGUMENT ...]`` runs a program, and the jobs that it starts, without a card.
+"""``python -m tests.rehearsal SCALE MODULE [ARGUMENT ...]`` runs a program and the jobs that it starts without a card.
 
 Kernels are compiled for an H100, and launched by Triton on a stub of the driver. Scenes are small, the libraries that a
 bare machine lacks cannot be imported, and no time that comes out means anything. Tests are only collected.

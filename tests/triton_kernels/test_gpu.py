@@ -4,10 +4,17 @@ import pytest
 import torch
 
 import cassi_fast as cf
+from cassi_fast.models.ldm_dun.published import from_published
+from cassi_fast.ops import backends
+from cassi_fast.ops.fused.plain import evaluate
+from cassi_fast.ops.gpu import guard
+from cassi_fast.ops.gpu.tuning import tune
 from cassi_fast.ops.replay import Replay
+from tests.golden import CASES
 from tests.network.test_operations import NAMES, check_against_definition, results_and_gradients
 from tests.operations import convolution, examples
 from tests.tools import relative_error, scene
+from tests.triton_kernels.tensor_cores import TensorCores
 
 pytestmark = pytest.mark.gpu
 
@@ -21,6 +28,7 @@ class Problem:
     def __init__(self, batch=2, height=64, width=96, device="cuda"):
         self.camera, self.y, self.truth, self.noise = scene(batch, height, width, torch.device(device))
         self.model = cf.LDMDUN(stages=2).to(device)
+        guard.prepare(self.gradients)  # all at once, and not one after another
 
     @torch.no_grad()
     def infer(self, y=None):
@@ -41,7 +49,53 @@ def work(request):
 @pytest.mark.parametrize("name", NAMES)
 def test_operations_on_the_tensor_cores(name, dtype):
     eps = torch.finfo(torch.float16 if dtype is torch.float32 else dtype).eps  # TF32 has float16's precision
-    check_against_definition(examples(2, 36, 44, 28)[name]().to("cuda", dtype), tolerance=16 * eps)
+    with cf.backend("triton"):
+        check_against_definition(examples(2, 36, 44, 28)[name]().to("cuda", dtype), tolerance=16 * eps)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=["tf32", "bfloat16"])
+@pytest.mark.parametrize("name", ["sim3-phase2", "sim5-phase1", "real3-phase2"])
+def test_the_golden_operations_on_the_tensor_cores(name, dtype, monkeypatch):
+    """These weights amplify rounding, so each operation is judged alone, and hands on the true results."""
+    kernels, judged = backends.kernels("fused"), []
+    run, eps = kernels.run, torch.finfo(torch.float16 if dtype is torch.float32 else dtype).eps
+
+    def run_and_judge(program, tensors, results, *options):
+        run(program, tensors, results, *options)
+        with TensorCores(dtype):
+            rounded = evaluate(program, tensors)
+        for index, truth in enumerate(evaluate(program, tensors, torch.float64)):
+            # Where a sum cancels, rounding costs more than the precision says, in PyTorch's own steps too.
+            bound = 16 * eps * truth.norm() + 4 * (rounded[index] - truth).norm()
+            judged.append((program.name, index, bool((results[index] - truth).norm() <= bound)))
+            results[index].copy_(truth)
+
+    monkeypatch.setattr(kernels, "run", run_and_judge)
+    case = next(case for case in CASES if case.name == name)
+    model, inputs = from_published(case.checkpoint(), case.stages).to("cuda"), case.inputs()
+    y, truth, noise = (tensor.to("cuda") for tensor in (inputs.y, inputs.truth, inputs.noise))
+    with cf.backend("triton"), torch.autocast(y.device.type, torch.bfloat16, enabled=dtype is torch.bfloat16):
+        loss = model.loss(y, cf.CASSI(inputs.mask, bands=28, sheared=inputs.sheared).to("cuda"), truth, noise=noise)
+    loss.backward()
+    assert judged
+    assert [(program, index) for program, index, is_right in judged if not is_right] == []
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=["tf32", "float16", "bfloat16"])
+def test_every_operation_passes_its_check(dtype):
+    problem = Problem()
+    with torch.autocast("cuda", dtype, enabled=dtype is not torch.float32):
+        guards = guard.prepare(problem.gradients)
+    assert {one.choice for one in guards} == {"default"}
+
+
+def test_tuning_changes_no_result(monkeypatch, tmp_path):
+    monkeypatch.setenv("CASSI_FAST_CACHE_DIR", str(tmp_path))
+    example = examples(2, 64, 64, 12)["feed_forward"]().to("cuda")
+    before, found = results_and_gradients(example), list(tune(lambda: results_and_gradients(example)))
+    assert found
+    assert not any(tuned.problems for tuned in found)
+    assert relative_error(results_and_gradients(example), before) < 5e-3
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 5e-3), (torch.bfloat16, 5e-2)], ids=str)

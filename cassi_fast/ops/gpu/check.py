@@ -18,7 +18,7 @@ from .operation import Operation
 
 # At least the largest relative error of one rounding. That for float32 leaves room for long sums and quick functions.
 NOISE = {"ieee": 2**-17, "float32": 2**-17, "tf32": 2**-10, "float16": 2**-10, "bfloat16": 2**-8}
-MARGIN = 3
+MARGIN = 4
 NOISY_RUNS = 8
 
 

@@ -23,7 +23,7 @@ CPU_SECONDS = 600  # for one operation
 CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGILL, signal.SIGPROF)
 INTERRUPTIONS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
-Job = tuple[int, str, bytes]  # its number, its record, and the pickled operation, tiling and compute capability
+Job = tuple[int, str, bytes]  # its number, its record, and the pickled operation, tiling, capability and cache
 
 
 def _receive(source: IO[bytes], jobs: "queue.Queue[Job | None]") -> None:
@@ -73,7 +73,8 @@ def _compile(record: Path, job: bytes) -> None:
             fcntl.flock(lock, fcntl.LOCK_EX)
         if records.read(record) is not None:
             return
-        operation, tiling, capability = pickle.loads(job)
+        operation, tiling, capability, cache = pickle.loads(job)
+        triton.knobs.cache.dir = str(cache)
         triton.runtime.driver.active.get_device_capability = lambda device: capability
         torch.backends.cudnn.allow_tf32 = operation.precision == "tf32"
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)

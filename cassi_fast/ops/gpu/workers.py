@@ -58,8 +58,11 @@ _compiler = functools.cache(_Compiler)
 
 def submit(operation: Operation, tiling: str, capability: tuple[int, int], record: Path) -> threading.Event:
     """Once the event is set, ``record`` holds the outcome, unless the compiler met with an accident."""
+    import triton
+
+    cache = Path(triton.knobs.cache.dir).absolute()  # torch.compile moves it, at any time
     with _lock:
-        return _compiler().submit(str(record.absolute()), pickle.dumps((operation, tiling, capability)))
+        return _compiler().submit(str(record.absolute()), pickle.dumps((operation, tiling, capability, cache)))
 
 
 def wait_for_kernels() -> None:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from cassi_fast.ops import backends
 from cassi_fast.ops.gpu import guard
-from cassi_fast.ops.gpu.operation import Operation, described, similar_size
+from cassi_fast.ops.gpu.operation import Form, Operation, described, similar_size
 from cassi_fast.ops.physics import plain_jobs
 from cassi_fast.ops.physics.definitions import extent
 
@@ -57,7 +57,7 @@ class _Job(Operation):
             scene = max(shape[axis] for shape in planes) - extent(offsets) * is_along
             # A roll's offsets have been wrapped at its present length.
             changes.append(0 if is_along and self.job == "roll" else similar_size(scene, least) - scene)
-        forms = {}
+        forms: dict[int, Form] = {}
         for index, form in self.forms.items():
             if names[index] == "scratch":
                 (samples, rows, columns), masks = forms[0].shape, forms[1].shape[0]
