@@ -2,12 +2,13 @@
 
 import functools
 import importlib
+import inspect
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import torch
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
@@ -22,6 +23,7 @@ class _Selection(threading.local):
     def __init__(self) -> None:
         self.backend: Backend | None = None
         self.instruction_set: str | None = None
+        self.outer: tuple[tuple[Any, Backend | None], ...] = ()  # the checkpoint and backend around each open block
 
 
 _selection = _Selection()
@@ -36,11 +38,28 @@ def backend(name: Backend | None) -> Iterator[None]:
     """
     if name is not None and name not in get_args(Backend):
         raise ValueError(f"expected one of the backends {get_args(Backend)}, got {name!r}")
-    previous, _selection.backend = _selection.backend, name
+    previous = _selection.backend, _selection.outer
+    _selection.backend, _selection.outer = name, (*_selection.outer, (_open_checkpoint(), _selection.backend))
     try:
         yield
     finally:
-        _selection.backend = previous
+        _selection.backend, _selection.outer = previous
+
+
+def _open_checkpoint() -> Any:
+    """The record of the non-reentrant ``torch.utils.checkpoint`` whose function is running, if any."""
+    if torch.compiler.is_compiling() or (hooks := torch._C._autograd._top_saved_tensors_default_hooks(True)) is None:
+        return None
+    is_checkpoint = getattr(hooks[0], "__module__", None) == "torch.utils.checkpoint"
+    return inspect.getclosurevars(hooks[0]).nonlocals.get("frame") if is_checkpoint else None
+
+
+def _keep_backend(checkpoint: Any) -> None:
+    """Backends save different tensors, so a checkpoint has to recompute on the one that it began with."""
+    if not hasattr(checkpoint, "cassi_fast_backend"):
+        began_with = next((name for around, name in _selection.outer if around is checkpoint), _selection.backend)
+        checkpoint.cassi_fast_backend = began_with
+        checkpoint.recompute_fn = backend(began_with)(checkpoint.recompute_fn)
 
 
 def choose(tensor: torch.Tensor, *, on_gpu: Backend = "triton") -> Choice:
@@ -48,6 +67,8 @@ def choose(tensor: torch.Tensor, *, on_gpu: Backend = "triton") -> Choice:
 
     Unless a backend is forced, a GPU gets "guarded": the kernels of ``on_gpu``, once `gpu.guard` has found them right.
     """
+    if (checkpoint := _open_checkpoint()) is not None:
+        _keep_backend(checkpoint)
     forced = _selection.backend
     if forced == "torch" or tensor.dtype not in KERNEL_DTYPES or not (tensor.is_cpu or tensor.is_cuda):
         return "torch"

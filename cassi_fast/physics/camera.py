@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from cassi_fast.ops import physics as ops
+from cassi_fast.ops.fused import eagerly
 from cassi_fast.ops.physics.definitions import extent, grown, working_dtype
 from cassi_fast.physics import shearing
 from cassi_fast.physics.checks import batched, check_mask, check_mask_bands, check_shearable, four_axes, mask_for
@@ -94,12 +95,14 @@ class CASSI(nn.Module):
         """(H, W'), or (H', W) if the dispersion is along the height."""
         return grown(self.mask.shape, 0 if self.sheared else self._extent, self._vertical)
 
+    @eagerly
     def forward(self, x: Tensor) -> Tensor:
         """Φx: (B, L, H, W) becomes (B, H, W'). The batch may be left out."""
         cube = self._checked(x, "a cube", (self.bands, *self.scene_shape))
         y = ops.measure(cube, mask_for(cube, self.mask, "the cube"), self.offsets, self._vertical)
         return y if x.ndim == 4 else y[0]
 
+    @eagerly
     def adjoint(self, y: Tensor) -> Tensor:
         """Φᵀy: (B, H, W') becomes (B, L, H, W). The batch may be left out."""
         image = self._checked(y, "a measurement", self.detector_shape)
@@ -112,10 +115,12 @@ class CASSI(nn.Module):
         diagonal = ops.measure(mask.expand(-1, self.bands, -1, -1), mask, self.offsets, self._vertical, 2)
         return diagonal if self.mask.ndim == 4 else diagonal[0]
 
+    @eagerly
     def shear(self, x: Tensor) -> Tensor:
         """`cassi_fast.shear` with this camera's dispersion."""
         return shearing.shear(x, offsets=self.offsets, axis=self.axis)
 
+    @eagerly
     def unshear(self, x: Tensor) -> Tensor:
         """`cassi_fast.unshear` with this camera's dispersion."""
         return shearing.unshear(x, offsets=self.offsets, axis=self.axis)

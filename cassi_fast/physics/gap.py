@@ -6,6 +6,7 @@ from numbers import Real
 from torch import Tensor, nn
 
 from cassi_fast.ops import physics as ops
+from cassi_fast.ops.fused import eagerly
 from cassi_fast.ops.physics.definitions import extent, grown, working_dtype
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.physics.checks import batched, beside, check_mask, check_mask_bands, check_shearable, mask_for
@@ -36,6 +37,7 @@ class GAPStep(nn.Module):
         self._vertical = axis is not None and is_vertical(axis)
         band_offsets(len(self.offsets) if self.offsets else 1, step, self.offsets)  # a bad step is refused here
 
+    @eagerly
     def forward(
         self, v: Tensor, y: Tensor, mask: Tensor | CASSI, penalty: Tensor | float = 0.0, *, gram: Tensor | None = None
     ) -> Tensor:

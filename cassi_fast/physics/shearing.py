@@ -6,11 +6,13 @@ from numbers import Integral
 from torch import Tensor
 
 from cassi_fast.ops import physics as ops
+from cassi_fast.ops.fused import eagerly
 from cassi_fast.ops.physics.definitions import extent, grown
 from cassi_fast.physics.checks import batched, check_shearable
 from cassi_fast.physics.dispersion import DEFAULT_STEP, Axis, band_offsets, is_vertical
 
 
+@eagerly
 def shear(
     x: Tensor, step: int | None = None, *, offsets: Iterable[float] | None = None, axis: Axis = "width"
 ) -> Tensor:
@@ -25,6 +27,7 @@ def shear(
     return sheared if x.ndim == 4 else sheared[0]
 
 
+@eagerly
 def unshear(
     x: Tensor, step: int | None = None, *, offsets: Iterable[float] | None = None, axis: Axis = "width"
 ) -> Tensor:
@@ -38,6 +41,7 @@ def unshear(
     return windows if x.ndim == 4 else windows[0]
 
 
+@eagerly
 def roll_bands(x: Tensor, step: int = DEFAULT_STEP, *, axis: Axis = "width") -> Tensor:
     """Roll band l by l · ``step`` pixels, so that what leaves at one end comes back at the other. ``-step`` undoes it.
 

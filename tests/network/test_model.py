@@ -4,6 +4,7 @@ import pickle
 
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 import cassi_fast as cf
 from benchmarks.reference import Reference
@@ -229,3 +230,21 @@ def test_bad_input_is_explained(call, message):
     y, camera, _ = capture()
     with pytest.raises(ValueError, match=message):
         call(cf.LDMDUN(1, **SMALL), y, camera)
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_flops_are_those_of_the_reference(backward):
+    """Two small matrices in each block are folded into its attention, which saves a little."""
+
+    def flops(loss):
+        with FlopCounterMode(display=False) as counter:
+            value = loss()
+            if backward:
+                value.backward()
+        return counter.get_total_flops()
+
+    y, camera, truth = capture(1, 32, 32, 28)
+    reference, noise = Reference(), torch.randn(1, 16, 256)
+    model = from_published(reference.checkpoint())
+    ours = flops(lambda: model.loss(y, camera, truth, noise=noise))
+    assert 0.96 < ours / flops(lambda: reference.loss(y, camera.sheared_mask(), truth, noise)) < 1.01

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from .flow import source_side
-from .graph import in_order
+from .graph import KINDS, in_order
 from .items import Item
 
 TRAFFIC = 24  # multiply-adds in the time that one float takes to or from memory
@@ -25,8 +25,8 @@ class Pass:
     levels: dict[Item, int]
 
 
-def cut(results: Sequence[Item], *, short: bool) -> list[Item | Pass]:
-    """The calls and passes that give ``results``, in order. ``short`` also ends passes after long chains of steps."""
+def cut(results: Sequence[Item], most_windows: float) -> list[Item | Pass]:
+    """The calls and passes that give ``results``, in order. Passes with more than ``most_windows`` are split."""
     items = in_order(results)
     steps = [item for item in items if item.form is not None]
     phases, levels = _phases(items), _levels(steps)
@@ -41,7 +41,7 @@ def cut(results: Sequence[Item], *, short: bool) -> list[Item | Pass]:
         now += _worth_storing(now, later, {item for item in later if phases[item] <= phase}, stored, levels)
         for group in _connected(_unstored(now, stored)):
             group = [item for item in steps if item in group]
-            for piece in _pieces(group, set(now), levels) if short else [group]:
+            for piece in _pieces(group, set(now), levels, most_windows):
                 others = {image for item in group if item not in piece for image in item.images}
                 order.append(Pass(piece, [item for item in piece if item in now or item in others], levels))
         stored.update(now)
@@ -117,5 +117,28 @@ def _worth_storing(
     return [item for item in later if (item, "making") in early and (item, "use") not in early]
 
 
-def _pieces(steps: list[Item], results: set[Item], levels: dict[Item, int]) -> Iterator[list[Item]]:
-    yield steps
+def _pieces(
+    steps: list[Item], results: set[Item], levels: dict[Item, int], most_windows: float
+) -> Iterator[list[Item]]:
+    """Splits a long pass where one narrow image is all that its two sides share, and both have work enough."""
+
+    def size(item: Item) -> float:
+        return item.node.channels / 4 ** levels[item]
+
+    left = steps
+    for waist in steps:
+        if sum(any(KINDS[item.node.kind].reach(item.node)) for item in left) <= most_windows:
+            break
+        users = [item for item in left if waist in item.images]
+        if not users or (len(users) == 1 and KINDS[users[0].node.kind].formula and waist not in results):
+            continue
+        before = set(_unstored([waist], {image for item in left for image in item.images}.difference(left)))
+        before.update([item for item in left if item.node.is_sum and before.issuperset(item.images)])
+        piece, rest = [item for item in left if item in before], [item for item in left if item not in before]
+        shared = before.intersection(image for item in rest for image in item.images) - results
+        widest_input = max(size(image) for item in piece for image in item.images if image not in before)
+        work = min(sum(item.cost / 4 ** levels[item] for item in side) for side in (piece, rest))
+        if shared <= {waist} and size(waist) <= widest_input and work > 3 * TRAFFIC * size(waist):
+            yield piece
+            left = rest
+    yield left

@@ -1,6 +1,7 @@
 """Turns a tape into a fixed sequence of programs and plain calls, and runs that."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -45,28 +46,29 @@ class Plan(NamedTuple):
 
 
 @dataclass(unsafe_hash=True)
-class _Recording:
+class Recording:
+    """A tape's entries, and the slots ``wanted`` of them."""
+
     entries: tuple[tuple[Any, ...], ...]
     wanted: tuple[int, ...]
     backend: str
+    has_gradients: bool
     names: Sequence[tuple[int, str]] = field(compare=False)
 
-
-def plan_for(
-    entries: tuple[tuple[Any, ...], ...], wanted: tuple[int, ...], backend: str, names: Sequence[tuple[int, str]]
-) -> Plan:
-    """For a tape's ``entries``, of which the slots ``wanted`` are the results."""
-    return _plan(_Recording(entries, wanted, backend, names))
+    @property
+    def most_windows(self) -> float:
+        """On a CPU each window adds rows that a program has to keep in the cache, and its backward pass many more."""
+        return math.inf if self.backend != "native" else 2 if self.has_gradients else 6
 
 
 @functools.lru_cache(1024)
-def _plan(recording: _Recording) -> Plan:
+def plan_for(recording: Recording) -> Plan:
     items = items_of(recording.entries, recording.names)
     results = [items[slot] for slot in recording.wanted]
     simplify(results)
     slots = {item: slot for slot, item in enumerate(items)}
     instructions = []
-    for part in cut(results, short=recording.backend == "native"):
+    for part in cut(results, recording.most_windows):
         if isinstance(part, Pass):
             function, inputs = _launch(part, recording.backend)
         else:

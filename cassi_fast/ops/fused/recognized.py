@@ -26,8 +26,9 @@ def _rule(*names: str, in_place: tuple[str, ...] = ()) -> Callable[[Rule], Rule]
     """A rule takes the tape and the call's arguments. It returns None, or refuses them, if no step does the same."""
 
     def register(rule: Rule) -> Rule:
-        RECOGNIZED.update(dict.fromkeys(names, functools.partial(_apply, rule, False)))
-        RECOGNIZED.update(dict.fromkeys(in_place, functools.partial(_apply, rule, True)))
+        for home, name in itertools.product((torch, torch.nn.functional, Tensor), names + in_place):
+            if hasattr(home, name):
+                RECOGNIZED[getattr(home, name)] = functools.partial(_apply, rule, name in in_place)
         return rule
 
     return register

@@ -14,7 +14,7 @@ from torch._C import _is_any_autocast_enabled, is_grad_enabled
 from torch.nn import Parameter
 
 from . import shapes
-from .plan import plan_for
+from .plan import Recording, plan_for
 from .values import Value, current, is_ordinary
 
 
@@ -61,7 +61,7 @@ class Tape:
         return None if known is None else self._add((known[0], *slots), known[1])
 
     def defer(self, function: Callable[..., Any], arguments: Sequence[Any], *, is_ours: bool = False) -> Any:
-        """Values for a plain call on tensors and integers, or None if their shapes cannot be known without making it."""
+        """Values for a plain call on tensors and integers, or None if only making it can tell their shapes."""
         self.follow_mode()
         slots, specs, values = [self._give(function)], [], []
         for argument in arguments:
@@ -106,7 +106,8 @@ class Tape:
             return
         if [tensor for tensor, version in versions if tensor._version != version]:
             raise RuntimeError(f"{names[0][1]} changed a tensor in place after a step had read it; change a copy")
-        plan = plan_for(tuple(entries), tuple([value.slot for value in values]), self.backend, names)
+        wanted = tuple([value.slot for value in values])
+        plan = plan_for(Recording(tuple(entries), wanted, self.backend, self._has_gradients, names))
         previous, current.tape = current.tape, None
         try:
             tensors = plan.run(given) if self._is_in_mode() else self._in_mode(plan.run, given)

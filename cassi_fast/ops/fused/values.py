@@ -15,8 +15,8 @@ from .shapes import Spec
 if TYPE_CHECKING:
     from .tape import Tape
 
-# The torch functions and methods that steps can serve, by name. One returns None for arguments that they cannot.
-RECOGNIZED: dict[str, Callable[..., Any]] = {}
+# The torch functions and methods that steps can serve. One returns None for arguments that they cannot.
+RECOGNIZED: dict[Any, Callable[..., Any]] = {}
 
 
 _CONTAINERS = tuple, list, dict
@@ -93,10 +93,13 @@ class Value:
 
 
 def _dispatch(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    tape, name = current.tape, getattr(function, "__name__", "")
-    if tape is not None and name in RECOGNIZED and (result := RECOGNIZED[name](tape, args, kwargs)) is not None:
+    tape, rule = current.tape, RECOGNIZED.get(function)
+    if tape is not None and rule is not None and (result := rule(tape, args, kwargs)) is not None:
         return result
-    is_in_place = name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__"))
+    name = getattr(function, "__name__", "")
+    if function is Tensor.view and not kwargs and not isinstance(args[-1], torch.dtype):
+        function = Tensor.reshape  # the kernels choose their results' memory format, so it may need a copy
+    is_in_place = function in _CHANGES_IN_PLACE or (name.endswith("_") and not name.endswith("__"))
     if is_in_place or kwargs.get("inplace") or kwargs.get("out") is not None:
         if any(isinstance(a, Value) and a.is_split for a in leaves((*args[:1], kwargs.get("out")))):
             raise RuntimeError(f"a fused function cannot change split channels in place: write {name} out of place")
@@ -198,21 +201,14 @@ def wrapped(given: Any) -> Any:
     return Value(None, 0, (given.shape, given.dtype, given.device), given)
 
 
-@functools.cache
 def _method(name: str) -> Callable[..., Any]:
     function = getattr(Tensor, name)
-
-    def as_named(*args: Any, **kwargs: Any) -> Any:
-        # The kernels choose their results' memory format, so a view that PyTorch could take may need a copy.
-        is_reshape = name == "view" and not kwargs and not isinstance(args[-1], torch.dtype)
-        return (Tensor.reshape if is_reshape else function)(*args, **kwargs)
-
-    as_named.__name__ = name
-    return lambda *args, **kwargs: _dispatch(as_named, args, kwargs)
+    return lambda *args, **kwargs: _dispatch(function, args, kwargs)
 
 
 _ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"]
-_IN_PLACE_OPERATORS = {"__setitem__", *(f"__i{name}__" for name in _ARITHMETIC)}
+_IN_PLACE_OPERATORS = ["__setitem__", *(f"__i{name}__" for name in _ARITHMETIC)]
+_CHANGES_IN_PLACE = {getattr(Tensor, name) for name in _IN_PLACE_OPERATORS}
 _OPERATORS = [*_ARITHMETIC, *(f"r{name}" for name in _ARITHMETIC), "matmul", "rmatmul", "neg", "pos", "abs", "invert"]
 _OPERATORS += [
     "lt",
