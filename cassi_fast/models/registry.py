@@ -74,7 +74,7 @@ def check_settings(config: type[ModelConfig], settings: dict[str, Any]) -> None:
     for name, value in settings.items():
         if name not in kinds:
             raise ValueError(f"expected model settings among {', '.join(kinds)}, got {name}")
-        if (kind := kinds[name]) in (int, bool) and type(value) is not kind:
+        if (kind := kinds[name]) in (int, bool) and type(value) is not kind and not (kind is bool and value in (0, 1)):
             raise ValueError(f"expected {name} to be {'an integer' if kind is int else 'true or false'}, got {value!r}")
 
 

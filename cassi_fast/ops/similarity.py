@@ -31,8 +31,9 @@ def window_moments(x: Tensor, t: Tensor, mean: Callable[[Tensor, int], Tensor]) 
 def structural_similarity(x: Tensor, t: Tensor, peak: float) -> Tensor:
     """The SSIM of each Gaussian window that lies inside the images (…, H, W)."""
     c1, c2 = (0.01 * peak) ** 2, (0.03 * peak) ** 2
-    product, squares, covariance, variances = window_moments(x, t, _GaussianMean.apply)
-    return product.add_(c1) * covariance.add_(c2) / (squares.add_(c1) * variances.add_(c2))
+    mean = _GaussianMean.apply if x.requires_grad or t.requires_grad else _GaussianMean.forward
+    product, squares, covariance, variances = window_moments(x, t, mean)
+    return product.add_(c1).div_(squares.add_(c1)).mul_(covariance.add_(c2)).div_(variances.add_(c2))
 
 
 def spectral_angles(x: Tensor, t: Tensor, black: float) -> tuple[Tensor, Tensor]:
@@ -41,8 +42,8 @@ def spectral_angles(x: Tensor, t: Tensor, black: float) -> tuple[Tensor, Tensor]
     A spectrum no longer than ``black`` has no direction, and in ``x`` counts as a right angle. Unlike an arc cosine,
     this form is exact for small angles, and has a finite gradient there.
     """
-    lengths = [_length(cube, black) for cube in (x, t)]
-    (u, _), (v, lit) = ((cube / length, lit) for cube, (length, lit) in zip((x, t), lengths, strict=True))
+    (of_x, _), (of_t, lit) = _length(x, black), _length(t, black)
+    u, v = x / of_x, t / of_t
     (apart, differs), (together, agrees) = _length(u - v, 0), _length(u + v, 0)
     angles = 2 * torch.atan2(apart * differs, torch.where(lit, together * agrees, 1))
     return (angles * lit).squeeze(-3), lit.squeeze(-3)

@@ -20,7 +20,7 @@ def small(kind=cf.LDMDUN, **settings):
 
 
 MODELS = {
-    "ldm-dun": lambda: cf.LDMDUN(1, bands=4, width=8, step=-1, axis="height", scaling="peak"),
+    "ldm-dun": lambda: cf.LDMDUN(1, bands=4, width=8, shared=1, step=-1, axis="height", scaling="peak"),
     "warm start": lambda: cf.WarmStarted(small(), iterations=3, momentum=0.5, cycles=(0.2, 0.2)),
     "tep-net": lambda: cf.TEPNet(2, offsets=[0, 1.5, 2.25, 4], wavelengths=[450, 500, 550, 600], shuffle_groups=4),
 }
@@ -62,6 +62,9 @@ def test_a_published_file_gives_the_golden_output(tmp_path):
         cf.load(tmp_path / "model_epoch_300.pth")
     data, model = case.inputs(), cf.load(tmp_path / "model_epoch_300.pth", stages=case.stages)
     case.check_output(model(data.y, cf.CASSI(data.mask), noise=data.noise))
+    heir = cf.load(tmp_path / "model_epoch_300.pth", case.stages, into=Brighter)
+    assert (type(heir), heir.config) == (Brighter, model.config)
+    torch.testing.assert_close(heir.state_dict(), model.state_dict(), rtol=0, atol=0)
 
 
 def test_loading_runs_no_code(tmp_path):

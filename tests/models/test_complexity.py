@@ -38,7 +38,7 @@ def test_ldm_dun_has_the_weights_and_nearly_the_work_of_its_layer_by_layer_refer
     with FlopCounterMode(display=False) as counter, torch.no_grad():
         reference(torch.rand(1, 32, 86), camera.sheared_mask(), torch.rand(1, 16, 256))
     counted = cf.complexity(cf.LDMDUN(), camera)
-    assert 0.85 < counted.flops / counter.get_total_flops() <= 1  # ours folds neighbouring small matrices into one
+    assert 0.85 < counted.flops / counter.get_total_flops() <= 1  # ours finds the same function with less work
     sizes = {name: weight.numel() for name, weight in reference.named_parameters()}
     assert counted.parameters == sum(sizes.values())
     assert counted.used_parameters == sum(size for name, size in sizes.items() if not name.startswith("gt_le"))
