@@ -113,3 +113,10 @@ def test_channels_last_is_read_in_place(shape, instruction_set):
     for view in x, x[:, 1:, :, :-1]:
         (doubled,) = computed(Program("test", 1, [image(0, view.shape[1]) * 2.0]), [view])
         assert torch.equal(doubled, 2 * view)
+
+
+def test_a_chain_longer_than_pythons_stack():
+    result = image(0, 2)
+    for _ in range(600):
+        result = result + 0.5
+    check([result], [torch.randn(1, 2, 2, 3)], 1e-5)

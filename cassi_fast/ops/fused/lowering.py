@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from .graph import Node, Operand, Program
+from .graph import Node, Operand, Program, in_order
 from .kinds import KINDS
 from .rows import Buffer, Step, View, WeightShape
 
@@ -37,15 +37,20 @@ class _Lowering:
         self.uses = Counter([*program.results, *(source for node in program.nodes for source in node.inputs)])
         self.views: dict[Node, View] = {}
         self.steps: list[Step] = []
+        nodes = in_order(program.results, lambda node: self._joined(node)[1])
+        for node in reversed(nodes):
+            self._place(node)
+        for node in nodes:
+            self._compute(node)
         for index, result in enumerate(program.results, program.operands):
             self._result(index, result)
         self._hoist_results()
 
     def _result(self, index: int, node: Node) -> None:
         if not node.is_sum:
-            self.steps.append(Step("store", node.level - self.finest, [self._view(node)], image=index))
+            self.steps.append(Step("store", node.level - self.finest, [self.views[node]], image=index))
             return
-        step = self._step(node, [self._view(source) for source in node.inputs])
+        step = self._step(node, [self.views[source] for source in node.inputs])
         step.weight = _shape(Operand(index, node.shape, node.per_sample))
         self.steps.append(step)
 
@@ -78,32 +83,32 @@ class _Lowering:
             per_sample=node.per_sample,
         )
 
-    def _view(self, node: Node) -> View:
-        if node not in self.views:
-            if node.kind == "slice":
-                self.views[node] = self._view(node.inputs[0]).part(node.start, node.channels)
-            else:
-                self.views[node] = View(Buffer(node.level - self.finest, node.channels), 0, node.channels)
-                self._compute(node, self.views[node])
-        return self.views[node]
-
-    def _compute(self, node: Node, out: View) -> None:
-        if node.kind == "concat":
-            start = 0
-            for part in node.inputs:
-                place, start = out.part(start, part.channels), start + part.channels
-                if self.uses[part] == 1 and part.kind != "slice":
-                    self._compute(part, place)
-                else:
-                    self._write(Step("copy", out.buffer.level, [self._view(part)]), place)
-            return
-        sources = node.inputs
-        if node.kind == "add" and sources[0].channels == sources[1].channels:
+    def _joined(self, node: Node) -> tuple[Node, tuple[Node, ...]]:
+        """The step that makes ``node``, and its inputs. A convolution adds the other term of a sum to its result."""
+        if node.kind == "add" and node.inputs[0].channels == node.inputs[1].channels:
             for term, other in (node.inputs[::-1], node.inputs):
                 if term.kind == "convolve" and self.uses[term] == 1 and not _runs_in_blocks(term):
-                    node, sources = term, (term.inputs[0], other)
-                    break
-        self._write(self._step(node, [self._view(source) for source in sources]), out)
+                    return term, (term.inputs[0], other)
+        return node, node.inputs
+
+    def _place(self, node: Node) -> None:
+        if node.kind == "slice" or node.is_sum:
+            return
+        view = self.views.setdefault(node, View(Buffer(node.level - self.finest, node.channels), 0, node.channels))
+        for start, part in node.parts() if node.kind == "concat" else ():
+            if self.uses[part] == 1 and part.kind != "slice":
+                self.views[part] = view.part(start, part.channels)
+
+    def _compute(self, node: Node) -> None:
+        if node.kind == "slice":
+            self.views[node] = self.views[node.inputs[0]].part(node.start, node.channels)
+        elif node.kind == "concat":
+            for start, part in node.parts():
+                if (place := self.views[node].part(start, part.channels)) != self.views[part]:
+                    self._write(Step("copy", place.buffer.level, [self.views[part]]), place)
+        elif not node.is_sum:
+            maker, sources = self._joined(node)
+            self._write(self._step(maker, [self.views[source] for source in sources]), self.views[node])
 
     def _write(self, step: Step, out: View) -> None:
         step.out = out
