@@ -43,18 +43,20 @@ def in_turn(steps: dict[str, Job]) -> dict[str, Job]:
 
 def parts(out: str) -> dict[str, dict[str, Job]]:
     """The jobs of each part, after the build."""
-    pytest = ["pytest", "-q", "-p", "no:cacheprovider", "-n", str(min(len(os.sched_getaffinity(0)), 12))]
-    info, benchmark = ["cassi_fast.cli", "info", "--training"], ["benchmarks", "--device", "cuda", "--out", out]
+    pytest = ["pytest", "-q", "-p", "no:cacheprovider", "--continue-on-collection-errors"]
+    pytest += ["-n", str(min(len(os.sched_getaffinity(0)), 12))]
+    info, tune = ["benchmarks.gpu.commands", "info", out, "training"], ["benchmarks.gpu.commands", "tune", out]
+    benchmark = ["benchmarks", "--device", "cuda", "--out", out]
     sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--target-processes=application-only"]
     unpooled = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}  # a pool would hide a read beyond a tensor's end
     single = {
-        "test-kernels": [*pytest, KERNEL_TESTS, f"--ignore={KERNEL_TESTS}/test_gpu.py"],
+        "test-kernels": [*pytest, KERNEL_TESTS, f"--ignore={KERNEL_TESTS}/test_gpu.py", "tests/models/test_tep_net.py"],
         "test-network": [*pytest, f"{KERNEL_TESTS}/test_gpu.py"],
-        "test-rest": [*pytest, "-m", "gpu", "tests/physics", "tests/solvers", "tests/models"],
+        "test-rest": [*pytest, "-m", "gpu", "tests/physics", "tests/solvers"],
         "test-training": [*pytest, "-m", "gpu", "tests/training"],
         "kernel-times": ["benchmarks.gpu.kernel_times", out],
-        "tune": ["cassi_fast.cli", "tune", "--network", "ldm-dun"],
-        "tune-training": ["cassi_fast.cli", "tune", "--network", "ldm-dun", "--training"],
+        "tune": tune,
+        "tune-training": [*tune, "training"],
         "network": [*benchmark, "network", "--no-compile"],
         "bfloat16": [*benchmark, "network", "--only", "3 stages, 10 × 256 × 256, bfloat16"],
         "operations": [*benchmark, "operations", "--no-compile"],

@@ -18,22 +18,23 @@ from cassi_fast.reconstruction import Reconstructor
 
 def tune_method(
     *,
-    method: str | None,
-    weights: Any,
-    stages: int | None,
-    network: str | None,
-    model: dict[str, Any],
-    device: str,
-    precision: str | None,
-    size: int,
-    batch: int,
-    training: bool,
+    method: str | None = None,
+    weights: Any = None,
+    stages: int | None = None,
+    network: str | None = None,
+    model: dict[str, Any] | None = None,
+    device: str = "cuda",
+    precision: str | None = None,
+    size: int = 256,
+    batch: int = 1,
+    training: bool = False,
 ) -> Iterator[Tuned]:
     """Tunes what `reconstruct` runs with these options on made-up frames, and with ``training`` the gradients too."""
     card = backends.existing_device(device)
     if not backends.is_on_gpu(torch.empty(0, device=card)):
         raise ValueError(f"expected an NVIDIA GPU to tune on, got {card}")
-    kind, settings = find_network(network) if network else None, model | ({} if stages is None else {"stages": stages})
+    kind = find_network(network) if network else None
+    settings = (model or {}) | ({} if stages is None else {"stages": stages})
     if weights is not None:
         weights = checkpoints.load(weights, into=kind, **settings)
     elif kind is not None:

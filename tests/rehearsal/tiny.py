@@ -15,14 +15,14 @@ def mix(x: Image, weight: Weight) -> Image:
 
 
 class Ours(nn.Module):
-    def __init__(self):
+    def __init__(self, **settings):
         super().__init__()
         self.weight = nn.Parameter(torch.linspace(0, 0.01, 28 * 28).view(28, 28, 1, 1))
 
-    def forward(self, y, camera, noise):
+    def forward(self, y, camera, noise=None):
         return mix(camera.adjoint(y), self.weight)
 
-    def loss(self, y, camera, truth, noise):
+    def loss(self, y, camera, truth, noise=None):
         return F.mse_loss(self(y, camera, noise), truth)
 
 

@@ -10,7 +10,7 @@ from cassi_fast.ops import backends
 from tests.tools import relative_error
 from tests.triton_kernels.test_golden import tiles_like_the_image
 
-STRIP = "326:334,:"
+STRIP = "400:408,:"
 
 
 @pytest.fixture(autouse=True)
@@ -57,8 +57,8 @@ def test_a_strip_in_the_interpreter(reconstruct, launched, tiling, monkeypatch):
         monkeypatch.setattr(backends.kernels("total_variation"), name, size)
     monkeypatch.setattr(backends.kernels("physics.geometry").COLUMNS, "value", 1024)
     options = "--no-picture", "--crop", STRIP, "--mask-crop", STRIP
-    with cf.backend("triton"):
+    with cf.backend("triton"), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         actual = reconstruct(*options)
-    assert {"measure_kernel", "project_kernel", "total_variation_kernel", "pack_weights"} <= launched
+    assert {"measure_kernel", "spread_kernel", "total_variation_kernel", "pack_weights"} <= launched
     print(f"relative error {(error := relative_error(actual, reconstruct(*options))):.2g}")
-    assert error < 1e-3  # the interpreter's products are exact, but the weights are rounded to TF32 for them
+    assert error < 1e-4
