@@ -43,7 +43,8 @@ class Graph:
     def tensor(self, *shape, scale=1.0, learned=True):
         values, noise = torch.randn(2, *shape, generator=self.generator).double()
         tensor = (scale * values * (1 + self.nudge * noise)).to(self.device, self.dtype)
-        if len(shape) == 4 and self.random.random() < 0.2:
+        # The truth stays contiguous: PyTorch's convolution and instance norm fail on some channels-last tensors.
+        if len(shape) == 4 and self.random.random() < 0.2 and self.dtype is torch.float32:
             tensor = tensor.contiguous(memory_format=torch.channels_last)
         if learned and self.random.random() < 0.85:
             self.leaves.append(tensor.requires_grad_())

@@ -3,6 +3,7 @@
 import gc
 import weakref
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -156,6 +157,7 @@ def window_attention(x):
         pytest.param(lambda x: F.pad(x * 2, (1, 2, 0, 1), mode="reflect").tanh().view(2, -1), id="other sizes"),
         pytest.param(lambda x: cf.unshear(cf.shear(x * 2, 1) * 3, 1), id="the camera's operations"),
         pytest.param(lambda x: F.instance_norm(x, None, None, x[0, :, 0, 0], x[1, :, 0, 0]), id="instance norm"),
+        pytest.param(lambda x: np.float32(2) * (x * np.float64(3)), id="NumPy's numbers"),
         in_place,
         without_gradient,
         window_attention,
@@ -217,6 +219,12 @@ def test_lazy_tensors_have_their_values():
     gradients = [torch.autograd.grad(function(x.real, weight), weight, probe)[0] for probe in (negated, -x.imag)]
     assert torch.equal(*gradients)
     assert not function(torch._efficientzerotensor(x.shape), weight).any()
+
+
+def test_an_unused_result_has_no_say_in_the_gradient():
+    x = image()
+    used, _ = fused(lambda x: (x * 2, x.relu().sqrt()))(x)
+    assert (torch.autograd.grad(used.sum(), x)[0] == 2).all()
 
 
 def test_batched_gradients():

@@ -32,7 +32,9 @@ def _new(
 ) -> Item:
     """A step in place of ``like``. Each weight comes with its shape."""
     assert like.form is not None
-    operands = {name: Operand(0, shape, False) for name, (_, shape) in zip(("weight", "bias"), weights, strict=False)}
+    operands: dict[str, Any] = {
+        name: Operand(0, shape, False) for name, (_, shape) in zip(("weight", "bias"), weights, strict=False)
+    }
     node = step(kind, *(step("load", channels=image.node.channels) for image in images), **operands, **settings)
     return Item(replace(like.form, node=node), list(images), [weight for weight, _ in weights], name=like.name)
 
@@ -96,10 +98,10 @@ def _fold(item: Item, is_private: IsPrivate) -> Item | None:
             bias = [_call(_composed_bias, weights[number], *first_bias, *bias)] if first_bias else bias
             weights[number] = _call(folds.compose, weights[number], first)
 
-    terms = []
+    terms: list[Item] = []
     for part, own, folds_in in zip(parts, weights, folded, strict=True):
         image = part.images[0] if folds_in else part
-        operands = [(own, (node.channels, image.node.channels, *node.window))]
+        operands: list[Any] = [(own, (node.channels, image.node.channels, *node.window))]
         terms.append(_convolved(item, image, operands + [(b, (node.channels,)) for b in bias if not terms]))
     terms.sort(key=lambda term: term.kind != "upsample")
     return functools.reduce(lambda total, term: _new(item, "add", [total, term]), terms)

@@ -39,8 +39,8 @@ def cut(results: Sequence[Item], most_windows: float) -> list[Item | Pass]:
         now = [sink for sink in sinks if phases[sink] == phase]
         later = _unstored([sink for sink in sinks if phases[sink] > phase], stored | set(now))
         now += _worth_storing(now, later, {item for item in later if phases[item] <= phase}, stored, levels)
-        for group in _connected(_unstored(now, stored)):
-            group = [item for item in steps if item in group]
+        for members in _connected(_unstored(now, stored)):
+            group = [item for item in steps if item in members]
             for piece in _pieces(group, set(now), levels, most_windows):
                 others = {image for item in group if item not in piece for image in item.images}
                 order.append(Pass(piece, [item for item in piece if item in now or item in others], levels))

@@ -21,7 +21,9 @@ class Backward(NamedTuple):
 
 
 @functools.cache
-def backward_of(forward: Program, wanted: tuple[int, ...]) -> Backward:
+def backward_of(forward: Program, wanted: tuple[int, ...], unused: tuple[int, ...] = ()) -> Backward:
+    """For the operands ``wanted``. Results that went ``unused`` have no gradient, not even zeros: 0 · ∞ is NaN."""
+    used = [result for number, result in enumerate(forward.results) if number not in unused]
     terms: dict[Node, list[Node]] = defaultdict(list)
     found: dict[int, list[Node]] = defaultdict(list)
 
@@ -35,7 +37,7 @@ def backward_of(forward: Program, wanted: tuple[int, ...]) -> Backward:
         for index, term in zip(node.operands, gradients[len(node.inputs) :], strict=True):
             found[index].append(term)
 
-    for index, result in enumerate(forward.results, forward.operands):
+    for index, result in enumerate(used, forward.operands):
         if result.is_sum:
             pass_on(result, Operand(index, result.shape, result.per_sample))
         else:
@@ -46,7 +48,7 @@ def backward_of(forward: Program, wanted: tuple[int, ...]) -> Backward:
 
     owners = tuple(index for index in wanted for _ in found[index])
     results = [term for index in wanted for term in found[index]]
-    return Backward(program_of(f"{forward.name}_backward", forward.operands + len(forward.results), results), owners)
+    return Backward(program_of(f"{forward.name}_backward", forward.operands + len(used), results), owners)
 
 
 def _total(terms: list[Node]) -> Node:

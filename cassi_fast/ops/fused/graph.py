@@ -8,8 +8,6 @@ from typing import Any, Protocol, TypeVar
 
 from torch import Tensor
 
-REDUCTIONS = ("pixel_sum", "correlate", "correlate_strided")
-
 
 @dataclass(frozen=True, kw_only=True)
 class Kind:
@@ -211,9 +209,8 @@ class Program:
         self.operands = operands
         self.nodes = in_order(results)  # before the results, so that pickle need not recurse deeply
         self.results = results
-        self.read = sorted({index for node in self.nodes for index in node.operands})
-        self.finest = min(0, *(node.level for node in self.nodes))
-        self.coarsest = max(0, *(node.level for node in self.nodes))
+        self.finest = min([0, *(node.level for node in self.nodes)])
+        self.coarsest = max([0, *(node.level for node in self.nodes)])
         number = {node: index for index, node in enumerate(self.nodes)}
         steps = [(node.settings, [number[source] for source in node.inputs]) for node in self.nodes]
         text = repr((operands, steps, [number[result] for result in results]))

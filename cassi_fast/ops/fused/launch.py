@@ -95,36 +95,38 @@ class _Differentiable(torch.autograd.Function):
     def forward(ctx: Any, call: tuple[str, Dtypes, torch.dtype, str], *tensors: Tensor) -> tuple[Tensor, ...]:
         key, dtypes, dtype, backend = ctx.call = call
         ctx.save_for_backward(*tensors)
+        ctx.set_materialize_grads(False)
         return tuple(_dispatch(key, tensors, dtypes, dtype, backend))
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         key, _, dtype, backend = ctx.call
         forward, tensors = PROGRAMS[key], ctx.saved_tensors
-        wanted = tuple([index for index in forward.read if ctx.needs_input_grad[1 + index]])
+        wanted = tuple([index for index, needed in enumerate(ctx.needs_input_grad[1:]) if needed])
+        unused = tuple([number for number, gradient in enumerate(gradients) if gradient is None])
+        given = [gradient for gradient in gradients if gradient is not None]
+        program, owners = backward_of(forward, wanted, unused)
+        is_batched = any(map(torch._C._functorch.is_legacy_batchedtensor, given))
+        terms: Sequence[Tensor] = ()
+        if owners and (torch.is_grad_enabled() or is_batched or backends.is_transformed()):
+            owners = tuple(dict.fromkeys(owners))
+            terms = _plain_gradients(forward, tensors, owners, gradients)
+        elif owners:
+            terms = _dispatch(program.key, [*tensors, *given], [tensors[i].dtype for i in owners], dtype, backend)
         found: list[Tensor | None] = [None] * len(tensors)
-        if not wanted:
-            return None, *found
-        program, owners = backward_of(forward, wanted)
-        is_batched = any(map(torch._C._functorch.is_legacy_batchedtensor, gradients))
-        if torch.is_grad_enabled() or is_batched or backends.is_transformed():
-            terms, owners = _plain_gradients(forward, tensors, wanted, gradients), wanted
-        else:
-            dtypes = [tensors[index].dtype for index in owners]
-            terms = _dispatch(program.key, [*tensors, *gradients], dtypes, dtype, backend)
         for index, term in zip(owners, terms, strict=True):
             found[index] = term if (total := found[index]) is None else total + term
         return None, *found
 
 
 def _plain_gradients(
-    program: Program, tensors: Sequence[Tensor], wanted: Sequence[int], gradients: Sequence[Tensor]
+    program: Program, tensors: Sequence[Tensor], wanted: Sequence[int], gradients: Sequence[Tensor | None]
 ) -> Sequence[Tensor]:
     """Gradients that can be differentiated, batched or counted in their turn."""
     with torch.enable_grad():
         # New nodes in autograd's graph, so that nothing flows from one operand into another that it was made from.
         operands = [tensor.view_as(tensor) for tensor in tensors]
-        pairs = [pair for pair in zip(evaluate(program, operands), gradients, strict=True) if pair[0].requires_grad]
-    results, gradients = zip(*pairs, strict=True)
+        pairs = zip(evaluate(program, operands), gradients, strict=True)
+    results, given = zip(*((a, b) for a, b in pairs if a.requires_grad and b is not None), strict=True)
     inputs = [operands[index] for index in wanted]
-    return torch.autograd.grad(results, inputs, gradients, create_graph=torch.is_grad_enabled())
+    return torch.autograd.grad(results, inputs, given, create_graph=torch.is_grad_enabled())

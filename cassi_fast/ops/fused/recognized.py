@@ -90,7 +90,7 @@ def _combine(tape: Tape, kind: str, a: Any, b: Any) -> Any:
     is_first = _is_image(a) and _fits(sizes[1], sizes[0])
     if not (is_first or (_is_image(b) and _fits(*sizes))):
         return None
-    image, other, size, own = (a, b, *sizes) if is_first else (b, a, *sizes[::-1])
+    (image, other), (size, own) = ((a, b), sizes) if is_first else ((b, a), sizes[::-1])
     if other.ndim < 4 or (own[0], *own[2:]) != (size[0], *size[2:]):
         keeps_type = other.ndim == 0 or torch.promote_types(image.dtype, other.dtype) is image.dtype
         if own[2:] == (1, 1) and own[1] <= size[1] and keeps_type and kind != "divide":

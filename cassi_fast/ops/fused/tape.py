@@ -63,7 +63,8 @@ class Tape:
     def defer(self, function: Callable[..., Any], arguments: Sequence[Any], *, is_ours: bool = False) -> Any:
         """Values for a plain call on tensors and integers, or None if only making it can tell their shapes."""
         self.follow_mode()
-        slots, specs, values = [self._give(function)], [], []
+        specs: list[shapes.Spec | int] = []
+        slots, values = [self._give(function)], []
         for argument in arguments:
             if type(argument) is Value:
                 values.append(argument)

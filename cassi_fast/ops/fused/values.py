@@ -40,6 +40,8 @@ class Value:
 
     __slots__ = ("__weakref__", "is_shared", "is_split", "slot", "spec", "tape", "tensor")
 
+    __array_priority__ = Tensor.__array_priority__  # so that NumPy's numbers leave arithmetic to it
+
     def __init__(self, tape: "Tape | None", slot: int, spec: Spec, tensor: Tensor | None = None) -> None:
         self.tape = tape
         self.slot = slot
@@ -73,6 +75,9 @@ class Value:
 
     def size(self, dim: int | None = None) -> Any:
         return self.shape if dim is None else self.shape[dim]
+
+    def numel(self) -> int:
+        return self.shape.numel()
 
     def __len__(self) -> int:
         return self.shape[0]

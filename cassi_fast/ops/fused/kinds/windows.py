@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.grad import conv2d_weight
 
 from ..graph import Kind, Node, Operand, is_per_sample, step
 from .rules import common_level, group_size
@@ -177,9 +178,7 @@ def _correlate(node: Node, a: Tensor, b: Tensor) -> Tensor:
             stride, copies = 2 ** (node.level - node.inputs[1].level), batch if node.per_sample else 1
             size = (copies * node.channels, b.shape[1] // node.groups, *node.window)
             a, b = (x.reshape(batch // copies, -1, *x.shape[2:]) for x in (a, b))
-            total = torch.nn.grad.conv2d_weight(
-                b, size, a, stride, KINDS[node.kind].reach(node), 1, copies * node.groups
-            )
+            total = conv2d_weight(b, size, a, stride, KINDS[node.kind].reach(node), 1, copies * node.groups)
     return total.reshape(batch, *node.shape) if node.per_sample else total.reshape(node.shape)
 
 
