@@ -36,9 +36,9 @@ WORK: dict[str, list[tuple[str, tuple[int, int], dict[str, float]]]] = {
 }
 
 
-def scene(size: tuple[int, int]) -> tuple[str, Tensor, Tensor]:
+def scene(size: tuple[int, int], device: torch.device) -> tuple[str, Tensor, Tensor]:
     """A name, a cube and a mask."""
-    if size == (256, 256) and DATA.is_dir():
+    if size == (256, 256) and DATA.is_dir() and not is_gpu(device):  # a bare machine cannot read its 16-bit PNGs
         return "CAVE thread spools", *validation_case(DATA)
     mask = cf.random_mask(size, generator=torch.Generator().manual_seed(0))
     return "synthetic", patchwork(BANDS, *size), mask
@@ -47,7 +47,7 @@ def scene(size: tuple[int, int]) -> tuple[str, Tensor, Tensor]:
 def measure(
     work: str, *, method: str, size: tuple[int, int], targets: dict[str, float], device: torch.device, compiled: bool
 ) -> Comparison:
-    name, truth, mask = scene(size)
+    name, truth, mask = scene(size, device)
     camera = cf.CASSI(mask, BANDS).to(device)
     y, mask = camera(truth.to(device)), camera.mask
     ours = cf.Reconstructor(camera, method=method, device=device, iterations=ITERATIONS, tolerance=0)

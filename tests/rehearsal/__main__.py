@@ -1,7 +1,8 @@
 """``python -m tests.rehearsal SCALE MODULE [ARGUMENT ...]`` runs a program and the jobs that it starts without a card.
 
 Kernels are compiled for an H100, and launched by Triton on a stub of the driver. Scenes are small, the libraries that a
-bare machine lacks cannot be imported, and no time that comes out means anything. Tests are only collected.
+bare machine lacks cannot be imported, and no time that comes out means anything. Tests are only collected, and a
+graph replays nothing, so the solvers miss their scores.
 
 SCALE is ``whole``; ``tiny``, with one layer for LDM-DUN; or ``quick``, which also leaves out CMake and `torch.compile`.
 """
