@@ -3,11 +3,14 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+import torch
 
+from benchmarks.gpu import __main__ as command
 from benchmarks.gpu import jobs
+from benchmarks.suites import network
+from tests.rehearsal.card import absent_card
 
 PROGRAMS = """
 import os, sys, time
@@ -58,11 +61,22 @@ def test_jobs_that_hang_or_cannot_start_are_reported(job):
     assert found["absent"].startswith("could not start")
 
 
+def test_the_parts_name_real_work():
+    parts = command.parts("results.json")
+    words = [word.removeprefix("--ignore=") for part in parts.values() for job in part.values() for word in job.module]
+    paths = [word for word in words if word.startswith("tests/")]
+    assert paths
+    assert all((jobs.ROOT / path).exists() for path in paths)
+    assert [*command.FIRST, *command.OTHERS] == list(network.HEADLINE)
+    with absent_card():
+        assert any(words[words.index("--only") + 1] in name for name in network.cases(torch.device("cpu"), True))
+
+
 def test_the_headline_arrives_even_if_the_modules_cannot_be_built(tmp_path):
     pytest.importorskip("triton")
-    command = [sys.executable, "-m", "tests.rehearsal", "quick", "benchmarks.gpu"]
+    program = [sys.executable, "-m", "tests.rehearsal", "quick", "benchmarks.gpu"]
     places = ["--out", tmp_path / "results.json", "--folder", tmp_path]
-    ended = subprocess.run([*command, *places], cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    ended = subprocess.run([*program, *places], cwd=jobs.ROOT, capture_output=True, text=True)
     results = json.loads((tmp_path / "results.json").read_text())
     failed = {name for name, outcome in results["parts"]["headline"]["jobs"].items() if outcome != "done"}
     assert (ended.returncode, failed) == (1, {"build"}), ended.stderr

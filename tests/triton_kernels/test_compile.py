@@ -7,10 +7,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
-
-from benchmarks import gpu
-from benchmarks.suites import network
 
 ROOT = Path(__file__).parents[2]
 
@@ -33,17 +29,3 @@ def test_kernels_compile(sm, precision, only):
     result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert re.search(r"^[1-9]\d* kernels", result.stdout, re.MULTILINE)
-
-
-def test_a_part_of_the_gpu_command_reports_how_it_ended():
-    assert gpu.run_part("platform", 90) is None
-    assert gpu.run_part("platform_that_is_missing", 90) == "failed"
-    assert "ran out of time" in gpu.run_part("timeit -n 1 -r 1 'import time; time.sleep(60)'", 90, seconds=0.2)
-
-
-def test_the_gpu_command_names_real_work():
-
-    names = network.cases(torch.device("cuda"), compiled=True)
-    assert all(any(work in name for name in names) for work in gpu.NETWORK_WORK.values())
-    paths = {word for command in gpu.parts(90, 1).values() for word in command.split() if word.startswith("tests/")}
-    assert paths and all((ROOT / path).exists() for path in paths)
