@@ -11,6 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import cassi_fast as cf
+from cassi_fast.models.ldm_dun import trident
 from cassi_fast.ops.fused import Image, Weight, eagerly, fused, native, steps
 from tests.tools import relative_error
 
@@ -90,6 +91,30 @@ def test_what_a_module_holds_counts_at_once(compiled, programs):
         programs.clear()
         assert relative_error(run(x), cf.backend("torch")(block)(x)) < 1e-6
         assert programs
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda block, _: setattr(block.merge, "activated", True),
+        lambda block, _: setattr(block, "feed_forward", nn.Tanh()),
+        lambda block, _: setattr(block.spatial, "norm", block.spectral.norm),
+        lambda block, _: setattr(block.feed_forward, "depthwise", nn.Parameter(torch.randn(126, 1, 5, 5))),
+        lambda block, _: setattr(block.feed_forward, "forward", lambda x: x),
+        lambda block, patch: patch.setattr(trident.Merge, "_activate", lambda self, t: t * 2),
+        lambda block, patch: patch.setattr(trident, "gelu", steps.relu),
+    ],
+)
+def test_our_own_layers_are_recorded_again_only_after_a_change(change, monkeypatch):
+    block, inputs = cf.nn.TridentBlock(24, merge="two-step"), (image(1, 24, 4, 6), image(1, 4, 256))
+    nn.init.normal_(block.spectral.norm)
+    before = block(*inputs)
+    with monkeypatch.context() as patch:
+        patch.delattr("cassi_fast.ops.fused.operation.Tape")
+        assert torch.equal(block(*inputs), before)
+    change(block, monkeypatch)
+    expected = cf.backend("torch")(block)(*inputs)
+    assert relative_error(block(*inputs), expected) < 1e-5 < 1e-4 < relative_error(before, expected)
 
 
 def test_one_compiled_graph_serves_all_sizes(programs):

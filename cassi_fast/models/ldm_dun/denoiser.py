@@ -103,17 +103,20 @@ class Denoiser(nn.Module):
         if config.projection != "learned":
             nn.init.zeros_(self.mapping)  # so that training starts from the projections alone
 
-    @fused
     def forward(self, x: Tensor, priors: Sequence[Tensor | None], previous: Features | None) -> tuple[Tensor, Features]:
+        denoised, features = self.u_net(reflect_to_multiple(x, 8), priors, previous)
+        return cropped(denoised, x), features
+
+    @fused
+    def u_net(self, x: Tensor, priors: Sequence[Tensor | None], previous: Features | None) -> tuple[Tensor, Features]:
         def block(index: int, t: Tensor) -> Tensor:
             t = self.blocks[index](t, priors[BLOCK_LEVELS[index]])
             return t if previous is None else self.stage_interactions[index](t, *previous.for_block(index))
 
-        padded = reflect_to_multiple(x, 8)
-        e1 = block(0, convolve(padded, self.embedding))
+        e1 = block(0, convolve(x, self.embedding))
         e2 = block(1, self.downs[0](e1))
         e3 = block(2, self.downs[1](e2))
         k1, k2 = (mix(e1, e2, e3) for mix in self.block_interactions)
         d2 = block(3, self.ups[0](e3, k2))
         d1 = block(4, self.ups[1](d2, k1))
-        return cropped(padded + convolve(d1, self.mapping), x), Features(k1, k2, e3, d2, d1)
+        return x + convolve(d1, self.mapping), Features(k1, k2, e3, d2, d1)

@@ -65,7 +65,7 @@ class AttentionBlock(nn.Module):
         (along_rows, along_columns), width, groups = basis, x.shape[1], self.shuffle_groups
         features = convolve(gelu(convolve(x, self.first, self.first_bias)), self.second, self.second_bias)
         descriptors = between(_shuffled, gram(features * along_rows, along_columns, width), groups)
-        gate = sigmoid(convolve(descriptors, self.correlate.weight[None], self.correlate.bias))
+        gate = sigmoid(convolve(descriptors, between(Tensor.unsqueeze, self.correlate.weight, 0), self.correlate.bias))
         return x + convolve(features, between(_shuffled, gate, width // groups).flatten(1))
 
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from .. import backends
 from . import steps, values
+from .repeats import Call
 from .tape import Tape
 from .values import current, real, wrapped
 
@@ -86,10 +87,14 @@ def _run(function: Callable[..., Any], name: str, args: Any, kwargs: dict[str, A
     args, kwargs = real(args), real(kwargs)
     if (kernels := _kernels_for([*args, *kwargs.values()])) is None:
         return function(*args, **kwargs)
+    mode = *kernels, torch.is_grad_enabled(), *kwargs
+    call = Call(function, [*args, *kwargs.values()], mode)
+    if (repeat := call.known()) is not None:
+        return repeat(call.tensors)
     tape = current.tape = Tape(*kernels, name)
     try:
         results = function(*wrapped(args), **{key: wrapped(value) for key, value in kwargs.items()})
-        tape.run()
+        tape.run(None if call.key is None else functools.partial(call.remember, results=results))
     finally:
         current.tape = None
     return real(results)

@@ -17,7 +17,7 @@ from .graph import KINDS, Node
 from .kinds.rules import group_size
 from .shapes import Settings
 from .strides import as_shuffled, as_unshuffled
-from .values import Value, current
+from .values import current
 
 __all__ = [
     *("channel_dot", "concat", "convolve", "gated_gelu", "gelu", "gram", "grow", "halves", "hard_sigmoid"),
@@ -37,7 +37,7 @@ def _step(kind: str, images: tuple[Tensor, ...], weights: tuple[Tensor, ...] = (
 
 def between(function: Callable[..., Any], *args: Tensor | int) -> Any:
     """One of this package's functions of small tensors and integers, as a single call between the kernels."""
-    if (tape := current.tape) is None or Value not in map(type, args):
+    if (tape := current.tape) is None:
         return function(*args)
     results = tape.defer(function, args, is_ours=True)
     return values.call(function, args, {}, at_once=True) if results is None else results
@@ -101,27 +101,29 @@ def grow(x: Tensor, weight: Tensor, bias: Tensor | None = None, groups: int | No
 
 
 @functools.cache
-def _taps(device: torch.device) -> tuple[Tensor, Tensor]:
-    """Those of bilinear interpolation, up and down."""
+def _constant_taps(device: torch.device, channels: int, size: int) -> Tensor:
     with torch.inference_mode(False):
-        up = 1 - (torch.arange(4, dtype=torch.float32, device=device) - 1.5).abs() / 2
-        return torch.outer(up, up)[None, None], up.new_full((1, 1, 2, 2), 0.25)
+        line = 1 - (torch.arange(size, dtype=torch.float32, device=device) - (size - 1) / 2).abs() / 2
+        taps = (torch.outer(line, line) if size == 4 else line.new_full((2, 2), 0.25)).expand(channels, 1, -1, -1)
+    if type(taps) is Tensor:
+        taps.is_constant = True  # type: ignore[attr-defined]
+    return taps
 
 
-def _bilinear_taps(device: torch.device) -> tuple[Tensor, Tensor]:
-    return _taps.__wrapped__(device) if torch._C._len_torch_dispatch_stack() else _taps(device)  # never keep fakes
+def _bilinear_taps(x: Tensor, channels: int, size: int) -> tuple[Tensor]:
+    """Those of ``size`` 4 go up, and those of size 2 down."""
+    is_fake = torch._C._len_torch_dispatch_stack()
+    return ((_constant_taps.__wrapped__ if is_fake else _constant_taps)(x.device, channels, size),)
 
 
 def upsample(x: Tensor) -> Tensor:
     """Bilinear interpolation to twice the size."""
-    return _step("upsample", (x,), () if current.tape is None else _bilinear_taps(x.device)[:1])
+    return _step("upsample", (x,), () if current.tape is None else _bilinear_taps(x, 1, 4))
 
 
 def downsample(x: Tensor) -> Tensor:
     """The mean of each 2 × 2 pixels, which is bilinear interpolation to half the size."""
-    if current.tape is None:
-        return F.avg_pool2d(x, 2)
-    return _step("shrink", (x,), (_bilinear_taps(x.device)[1].expand(channels(x), -1, -1, -1),))
+    return F.avg_pool2d(x, 2) if current.tape is None else _step("shrink", (x,), _bilinear_taps(x, int(channels(x)), 2))
 
 
 def scale_border(x: Tensor, factor: float) -> Tensor:

@@ -1,7 +1,7 @@
 """Records what a fused function does.
 
-The function runs on every call, so whatever it reads counts at once: closures, globals, attributes and submodules. Only
-the plan for what it has recorded is kept.
+A user's function runs on every call, so whatever it reads counts at once: closures, globals, attributes and submodules.
+Only the plan for what it has recorded is kept.
 """
 
 import weakref
@@ -27,6 +27,7 @@ class Tape:
 
     def __init__(self, device: torch.device, backend: str, name: str) -> None:
         self.device_type, self.backend = device.type, backend
+        self._has_run = False
         self._take_mode()
         self._begin(name)
 
@@ -98,8 +99,12 @@ class Tape:
             output.is_split = is_split
         return outputs[0] if results.container is None else results.container(outputs)
 
-    def run(self) -> None:
-        """Compute all values that are still in use, and start afresh."""
+    def run(self, remember: Callable[..., None] | None = None) -> None:
+        """Compute all values that are still in use, and start afresh.
+
+        If this is the tape's only run, ``remember`` gets its plan, what that takes, and the values that it gives.
+        """
+        remember, self._has_run = None if self._has_run else remember, True
         values = [value for reference in self._values if (value := reference()) is not None]
         entries, given, names, versions = self.entries, self._given, self.names, self._versions
         self._begin(names[-1][1])
@@ -109,6 +114,8 @@ class Tape:
             raise RuntimeError(f"{names[0][1]} changed a tensor in place after a step had read it; change a copy")
         wanted = tuple([value.slot for value in values])
         plan = plan_for(Recording(tuple(entries), wanted, self.backend, self._has_gradients, names))
+        if remember is not None:
+            remember(plan, given, values)
         previous, current.tape = current.tape, None
         try:
             tensors = plan.run(given) if self._is_in_mode() else self._in_mode(plan.run, given)
