@@ -1,6 +1,7 @@
 // The non-linear steps and their gradients.
 #include "cpu/fused/elementwise.h"
 #include "cpu/fused/functions.h"
+#include "cpu/fused/gelu.h"
 #include "cpu/fused/softmax.h"
 
 namespace cassi::fused {
@@ -36,26 +37,31 @@ CASSI_INLINE void for_groups(const Work& work, int y, Body body) {
 }  // namespace
 
 void gelu(const Work& work, int y) {
-  map_row<kTogether>(work, y, [](Vec x) CASSI_LAMBDA { return gelu_of(x); });
+  const Gelu function{};
+  map_row<kTogether>(work, y, [&](Vec x) CASSI_LAMBDA { return function.value(x); });
 }
 
 void gelu_backward(const Work& work, int y) {
-  map_row<kTogether>(work, y, [](Vec x, Vec gradient) CASSI_LAMBDA { return gelu_with_slope(x).slope * gradient; });
+  const Gelu function{};
+  map_row<kTogether>(work, y,
+                     [&](Vec x, Vec gradient) CASSI_LAMBDA { return function.with_slope(x).slope * gradient; });
 }
 
 void gated_gelu(const Work& work, int y) {
+  const Gelu function{};
   const Row in = work.a.at(y), out = work.out.at(y);
   const int half = work.out.channels;
   for_vectors<kTogether>(
-      work, half, [&](int c, Index x) CASSI_LAMBDA { return gelu_of(load(in[c] + x)); },
+      work, half, [&](int c, Index x) CASSI_LAMBDA { return function.value(load(in[c] + x)); },
       [&](int c, Index x, Vec gate) CASSI_LAMBDA { store(out[c] + x, gate * load(in[c + half] + x)); });
 }
 
 void gated_gelu_backward(const Work& work, int y) {
+  const Gelu function{};
   const Row in = work.a.at(y), gradients = work.b.at(y), out = work.out.at(y);
   const int half = work.b.channels;
   for_vectors<kTogether>(
-      work, half, [&](int c, Index x) CASSI_LAMBDA { return gelu_with_slope(load(in[c] + x)); },
+      work, half, [&](int c, Index x) CASSI_LAMBDA { return function.with_slope(load(in[c] + x)); },
       [&](int c, Index x, ValueAndSlope gate) CASSI_LAMBDA {
         const Vec gradient = load(gradients[c] + x), value = load(in[c + half] + x);
         store(out[c] + x, gradient * value * gate.slope);
