@@ -14,8 +14,8 @@ void read(T& field, py::handle source, const char* name) {
 }
 
 fused::Ring ring(py::handle source) {
-  const auto [level, channels, offset, depth, slot, mover, first] = source.cast<std::array<int, 7>>();
-  return {level, channels, offset, depth, slot, mover, first};
+  const auto [level, channels, offset, depth, slot, mover, first, turn] = source.cast<std::array<int, 8>>();
+  return {level, channels, offset, depth, slot, mover, first, turn};
 }
 
 fused::WeightShape weight(py::handle source) {

@@ -18,6 +18,7 @@ struct Ring {
   int slot = 0;    // from one image row to the next
   int mover = -1;  // a load or store whose tensor the steps may use instead, which saves the copy
   int first = 0;   // the first channel there
+  int turn = 0;    // row y is in slot (y + turn) % depth
 };
 
 // One of the call's tensors, taken as (batch, outputs, inputs, rows, columns).

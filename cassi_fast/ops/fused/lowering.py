@@ -1,6 +1,7 @@
 """Turns a program's nodes into row steps. Slices become views, and parts write their own sums and concatenations."""
 
 from collections import Counter
+from dataclasses import replace
 
 from .graph import Node, Operand, Program, in_order
 from .kinds import KINDS
@@ -22,6 +23,15 @@ def _runs_in_blocks(node: Node) -> bool:
     """Whether it is a dense 3 × 3 convolution, or its weight's gradient, that Winograd's method pays for."""
     is_dense_3x3 = node.kind in ("convolve", "correlate") and node.window == (3, 3) and node.groups == 1
     return is_dense_3x3 and min(node.channels, node.inputs[-1].channels) >= _FEWEST_BLOCK_CHANNELS
+
+
+def _is_depthwise_3x3(node: Node) -> bool:
+    return node.kind == "convolve" and node.window == (3, 3) and node.groups == node.channels == node.inputs[0].channels
+
+
+def _scales_a_norm(node: Node) -> bool:
+    is_scaling = node.kind == "convolve" and len(node.weights[0].shape) == 1
+    return is_scaling and node.inputs[0].kind in ("normalize", "layer_norm")
 
 
 def _reaches(node: Node) -> list[tuple[int, int]]:
@@ -72,7 +82,7 @@ class _Lowering:
             inputs,
             reaches=_reaches(node),
             ahead=(_BLOCK_ROWS - 1) * 2 ** (node.level - self.finest) if _runs_in_blocks(node) else 0,
-            overwrites=inputs if kind.in_place else inputs[len(node.inputs) :],
+            overwrites=inputs if kind.in_place or _is_depthwise_3x3(node) else inputs[len(node.inputs) :],
             image=-1 if node.operand is None else node.operand,
             weight=_shape(node.weight),
             bias=_shape(node.bias),
@@ -84,7 +94,12 @@ class _Lowering:
         )
 
     def _joined(self, node: Node) -> tuple[Node, tuple[Node, ...]]:
-        """The step that makes ``node``, and its inputs. A convolution adds the other term of a sum to its result."""
+        """The step that makes ``node``, and its inputs.
+
+        A convolution adds the other term of a sum to its result, and a norm applies the weight and bias that follow it.
+        """
+        if _scales_a_norm(node) and self.uses[norm := node.inputs[0]] == 1:
+            return replace(norm, weight=node.weight, bias=node.bias), norm.inputs
         if node.kind == "add" and node.inputs[0].channels == node.inputs[1].channels:
             for term, other in (node.inputs[::-1], node.inputs):
                 if term.kind == "convolve" and self.uses[term] == 1 and not _runs_in_blocks(term):

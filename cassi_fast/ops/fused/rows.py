@@ -13,6 +13,7 @@ class Ring(NamedTuple):
     slot: int = 0
     mover: int = -1
     first: int = 0
+    turn: int = 0
 
 
 class WeightShape(NamedTuple):
@@ -30,7 +31,13 @@ class Buffer:
     writers: list["Step"] = field(default_factory=list)
     offset: int = 0
     depth: int = 1
+    slot: int = 0  # if it lies in another buffer's ring, that one's channels
+    turn: int = 0
     mover: int = -1
+
+    def lie_on(self, other: "Buffer", rows_up: int) -> None:
+        self.offset, self.depth, self.slot = other.offset, other.depth, other.slot or other.channels
+        self.turn = (other.turn - rows_up) % other.depth
 
 
 @dataclass(frozen=True)
@@ -49,9 +56,10 @@ class View:
             self.channels,
             buffer.offset + self.start,
             buffer.depth,
-            buffer.channels,
+            buffer.slot or buffer.channels,
             buffer.mover,
             self.start,
+            buffer.turn,
         )
 
     def part(self, start: int, channels: int) -> "View":
@@ -71,7 +79,7 @@ class Step:
     Attributes:
         reaches: the rows and columns read of each input around a pixel, at the finer of the two levels.
         ahead: the finest rows below its own that it may do at once.
-        overwrites: the inputs that its result may be written over.
+        overwrites: the inputs that its result may be written over, at the first row that it reads.
     """
 
     kind: str

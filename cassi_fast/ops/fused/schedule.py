@@ -4,9 +4,11 @@ Time advances by one finest row a tick. Each step lags its inputs just enough to
 image keeps only the rows that are still to be read, in a ring.
 """
 
+from collections import defaultdict
+
 from .graph import Program
 from .lowering import lower
-from .rows import Buffer, Step
+from .rows import Buffer, Step, View
 
 
 def _set_lags(steps: list[Step]) -> None:
@@ -37,11 +39,11 @@ def _set_margins(steps: list[Step]) -> None:
 
 def _place_buffers(steps: list[Step]) -> None:
     """A buffer that is written and read within one tick shares its memory with others like it."""
-    last_read: dict[Buffer, Step] = {}
+    readers: dict[Buffer, list[tuple[int, Step]]] = defaultdict(list)  # each with the lag at which it leaves a row
     lasting = set()
     for step in steps:
         for view, first, _ in step.reads():
-            last_read[view.buffer] = step
+            readers[view.buffer].append((step.lag - first, step))
             for writer in view.writers():
                 age = step.lag - first - writer.lag + writer.ahead
                 view.buffer.depth = max(view.buffer.depth, age // 2**writer.level + 1)
@@ -55,32 +57,33 @@ def _place_buffers(steps: list[Step]) -> None:
         for other in sorted((other for other in live if other.level == buffer.level), key=lambda other: other.offset):
             if other.offset >= buffer.offset + buffer.depth * buffer.channels:
                 break
-            buffer.offset = other.offset + other.depth * other.channels
-        live.append(buffer)
+            buffer.offset = max(buffer.offset, other.offset + other.depth * other.channels)
 
-    for buffer in last_read:
+    def is_last_reader(step: Step, buffer: Buffer) -> bool:
+        """Whether it is the last to read any row. Within a tick, the steps go in their order."""
+        order = sorted(readers[buffer], key=lambda reader: reader[0]) if buffer in lasting else readers[buffer]
+        return order[-1][1] is step
+
+    for buffer in readers:
         if buffer in lasting:
             place(buffer)
+            live.append(buffer)
     for step in steps:
-        ending = [buffer for buffer in live if last_read[buffer] is step and buffer not in lasting]
-        if step.out is not None and step.out.buffer not in live:
-            if (source := _overwritable(step, ending)) is None:
-                place(step.out.buffer)
+        if step.out is not None and (out := step.out.buffer) not in live:
+            sources = [(view, first) for view, first, _ in step.reads() if _can_overwrite(step, view)]
+            if sources := [(view, first) for view, first in sources if is_last_reader(step, view.buffer)]:
+                out.lie_on(sources[0][0].buffer, -sources[0][1] // 2**step.level)
             else:
-                step.out.buffer.offset = source.offset
-                live.append(step.out.buffer)
-        live[:] = [buffer for buffer in live if buffer not in ending]
+                place(out)
+            live.append(out)
+        live[:] = [buffer for buffer in live if buffer in lasting or not is_last_reader(step, buffer)]
 
 
-def _overwritable(step: Step, ending: list[Buffer]) -> Buffer | None:
-    """An input that ``step`` is the last to read, and can write its result over."""
+def _can_overwrite(step: Step, view: View) -> bool:
     assert step.out is not None
-    for view in step.overwrites:
-        alone = sum(other.buffer is view.buffer for other in step.inputs) == 1
-        fits = view.start == 0 and view.channels >= step.out.channels == step.out.buffer.channels
-        if view.buffer in ending and alone and fits:
-            return view.buffer
-    return None
+    alone = sum(other.buffer is view.buffer for other in step.inputs) == 1
+    fits = view.start == 0 and view.channels >= step.out.channels == step.out.buffer.channels
+    return view in step.overwrites and alone and fits
 
 
 def _find_movers(steps: list[Step]) -> None:

@@ -24,6 +24,15 @@ CASSI_INLINE Spread spread_over_channels(Row in, int channels, float epsilon) {
   return {mean, 1 / sqrt(squares * share + epsilon)};
 }
 
+// out[c] = value(c) · weight[c] + bias[c], as far as the step has those.
+template <typename Value>
+CASSI_INLINE void store_scaled(const Work& work, Row out, int channels, Value value) {
+  static constexpr float kOne = 1, kZero = 0;
+  const float *weight = work.weight.data ? work.weight.data : &kOne, *bias = work.bias.data ? work.bias.data : &kZero;
+  const Index weight_stride = work.weight.output, bias_stride = work.bias.output;
+  for (int c = 0; c < channels; ++c) store(out[c], value(c) * weight[c * weight_stride] + bias[c * bias_stride]);
+}
+
 // Calls body(a, b, out, channels) at every vector of every group, with rows that start there.
 template <typename Body>
 CASSI_INLINE void for_groups(const Work& work, int y, Body body) {
@@ -121,9 +130,9 @@ void hard_sigmoid_backward(const Work& work, int y) {
 }
 
 void normalize(const Work& work, int y) {
-  for_groups(work, y, [](Row in, Row, Row out, int channels) CASSI_LAMBDA {
+  for_groups(work, y, [&](Row in, Row, Row out, int channels) CASSI_LAMBDA {
     const Vec scale = spread_over_channels(in, channels, kEpsilon).inverse_deviation;
-    for (int c = 0; c < channels; ++c) store(out[c], load(in[c]) * scale);
+    store_scaled(work, out, channels, [&](int c) { return load(in[c]) * scale; });
   });
 }
 
@@ -138,9 +147,9 @@ void normalize_backward(const Work& work, int y) {
 }
 
 void layer_norm(const Work& work, int y) {
-  for_groups(work, y, [epsilon = work.step->factor](Row in, Row, Row out, int channels) CASSI_LAMBDA {
-    const auto [mean, scale] = spread_over_channels(in, channels, epsilon);
-    for (int c = 0; c < channels; ++c) store(out[c], (load(in[c]) - mean) * scale);
+  for_groups(work, y, [&](Row in, Row, Row out, int channels) CASSI_LAMBDA {
+    const Spread spread = spread_over_channels(in, channels, work.step->factor);
+    store_scaled(work, out, channels, [&](int c) { return (load(in[c]) - spread.mean) * spread.inverse_deviation; });
   });
 }
 

@@ -18,7 +18,7 @@ CASSI_INLINE Vec centred(const Vec (&low)[Columns], const Vec (&high)[Columns]) 
 
 // For groups of one or two inputs. Sums each of the window's columns at the aligned position and then moves those sums
 // sideways, where the direct form would load every tap, mostly across cache lines. With a fixed number of `Taps`, the
-// weights stay in registers.
+// weights stay in registers. A vector is written after it was read, so a depthwise result may replace an input row.
 template <int Columns, int Taps = 0>
 void convolve_small_groups(const Work& work, const Product& p, int y) {
   constexpr int kReach = Columns / 2, kRoom = Taps ? Taps : kMostTaps;

@@ -218,11 +218,11 @@ class Call {
       const int width = (right - left) >> ring.level, height = ring.channels ? extent_.height >> ring.level : 0;
       const Index pitch = pitch_for(width);
       float* const base = memory + level_start_[ring.level] + ring.offset * pitch;
-      Rows rows{base, memory + padding_, pitch, ring.slot * pitch, ring.depth, height, width, ring.channels};
+      Rows rows{base, memory + padding_, pitch, ring.slot * pitch, ring.depth, height, width, ring.channels, ring.turn};
       if (in_tensor(ring)) {
         const Strided image = steps_[ring.mover].image.sample(task.sample);
         rows.base = image.data + ring.first * image.output + (left >> ring.level);
-        rows.pitch = image.output, rows.slot = image.row, rows.depth = height;
+        rows.pitch = image.output, rows.slot = image.row, rows.depth = height, rows.turn = 0;
       }
       return rows;
     };

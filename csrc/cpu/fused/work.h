@@ -53,10 +53,12 @@ struct Rows {
   float* base = nullptr;
   float* zeros = nullptr;
   Index pitch = 0, slot = 0;
-  int depth = 1, height = 0, width = 0, channels = 0;
+  int depth = 1, height = 0, width = 0, channels = 0, turn = 0;
 
   bool has(int y) const { return y >= 0 && y < height; }
-  Row at(int y) const { return has(y) ? Row{base + (depth == 1 ? 0 : y % depth) * slot, pitch} : Row{zeros, 0}; }
+  Row at(int y) const {
+    return has(y) ? Row{base + (depth == 1 ? 0 : (y + turn) % depth) * slot, pitch} : Row{zeros, 0};
+  }
 };
 
 // One sample of a weight, or of an image (whose channels are `output`).
