@@ -115,6 +115,12 @@ def examples(
     def merge(form: trident.MergeForm) -> Example:
         return of_layer(trident.Merge(c, wide, form), image(c), image(c), image(c))
 
+    def cross_spectral_flow() -> Example:
+        example = of_layer(trident.CrossSpectralFlow(c, heads), image(c), image(1))
+        # The temperature's gradient nearly cancels, so it is left to the tests of the folds and of whole models.
+        example.tensors = [t.detach() if t is not None and t.ndim == 3 else t for t in example.tensors]
+        return example
+
     def mix(level: int) -> Example:
         return of_layer(denoiser.BlockInteraction(wide, level), *(image(wide << i, i) for i in range(3)))
 
@@ -134,7 +140,7 @@ def examples(
         "prior_output": lambda: of(prior_output, image(c), image(c), vector(batch, c), image(wide), conv(c, wide)),
         "mobile": lambda: of_layer(mobile.Mobile(c, 4 * c, 2 * c), image(c)),
         "spatial_flow": lambda: of_layer(trident.SpatialFlow(c), image(c)),
-        "cross_spectral_flow": lambda: of_layer(trident.CrossSpectralFlow(c, heads), image(c), image(1)),
+        "cross_spectral_flow": cross_spectral_flow,
         "cross_prior_flow": lambda: of_layer(trident.CrossPriorFlow(c, heads), image(2 * c), tokens()),
         "merge": lambda: merge("two-step"),
         "merge/gelu": lambda: merge("two-step-gelu"),
