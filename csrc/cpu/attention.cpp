@@ -18,7 +18,14 @@ using namespace fused;
 constexpr int kBlock = 64;  // queries
 constexpr int kStrip = 8;   // groups that are copied together, since they share cache lines
 
-using Eight = float __attribute__((vector_size(8 * sizeof(float))));
+CASSI_INLINE void copy_rows(Row to, Row from, int rows, Index length) {
+  constexpr Index kUsualWindow = 8;
+  for (int row = 0; row < rows; ++row)
+    if (length == kUsualWindow)
+      std::memcpy(to[row], from[row], kUsualWindow * sizeof(float));
+    else
+      std::copy_n(from[row], length, to[row]);
+}
 
 // A matrix of channels × tokens for each group of a strip.
 struct Packed {
@@ -44,26 +51,20 @@ struct Groups {
 
   // Between the image and the matrices of `strip` groups, in the direction that `Packs` says.
   template <bool Packs>
-  __attribute__((noinline)) void copy(float* image, Packed packed, int channels, int strip, float factor = 1) const {
-    const Index length = columns, apart = step, span = apart == 1 ? strip * length : width;
-    const auto move = [factor](auto piece, float* pixels, float* tokens) CASSI_LAMBDA {
-      std::memcpy(&piece, Packs ? pixels : tokens, sizeof piece);
-      piece *= factor;
-      std::memcpy(Packs ? tokens : pixels, &piece, sizeof piece);
-    };
+  void copy(float* image, Packed packed, int channels, int strip) const {
+    const Index length = columns, span = step == 1 ? strip * length : width;
     for (int c = 0; c < channels; ++c)
       for (int y = 0; y < rows; ++y) {
-        float* const line = image + (c * height + y * apart) * width;
+        const Row pixels{image + (c * height + y * step) * width, step == 1 ? length : step};
+        const Row tokens{packed[0][c] + y * length, packed.size};
         for (Index x = 0; c + 2 < channels && x < span; x += PrefetchList::kLineFloats)
-          __builtin_prefetch(line + 2 * height * width + x);
-        for (int group = 0; group < strip; ++group) {
-          float *const pixels = line + group * (apart == 1 ? length : 1), *const tokens = packed[group][c] + y * length;
-          Index x = 0;
-          if (apart == 1)
-            for (; x + 8 <= length; x += 8) move(Eight{}, pixels + x, tokens + x);
-#pragma GCC unroll 4
-          for (; x < length; ++x) move(0.f, pixels + x * apart, tokens + x);
-        }
+          __builtin_prefetch(pixels.data + 2 * height * width + x);
+        if (step == 1)
+          copy_rows(Packs ? tokens : pixels, Packs ? pixels : tokens, strip, length);
+        else if (Packs)
+          transpose_matrix<false>(tokens, pixels, length, strip);
+        else
+          transpose_matrix<false>(pixels, tokens, strip, length);
       }
   }
 };
@@ -80,13 +81,6 @@ void multiply(Row out, Strided left, Row right, int rows, int inner, int columns
   p.weight = left, p.in[0] = right.data, p.in_pitch = right.pitch;
   p.out = out, p.addend = addend, p.prefetch = &nothing;
   multiply_matrices(p);
-}
-
-void turn(Row to, Row matrix, int rows, int columns) {
-  for (int i = 0; i < rows; i += kLanes)
-    for (int j = 0; j < columns; j += kLanes)
-      transpose_square({to[j] + i, to.pitch}, {matrix[i] + j, matrix.pitch}, std::min(kLanes, rows - i),
-                       std::min(kLanes, columns - j));
 }
 
 // One thread's matrices. Results take the place of q, and gradients those of q, k and v.
@@ -129,9 +123,17 @@ class Head {
  private:
   template <bool Packs>
   void copy_qkv(int strip, float* qkv) const {
-    groups_.copy<Packs>(qkv, q_, depth_, strip, scale_);
+    if (!Packs) scale_q(strip);
+    groups_.copy<Packs>(qkv, q_, depth_, strip);
+    if (Packs) scale_q(strip);
     groups_.copy<Packs>(qkv + part_, k_, depth_, strip);
     groups_.copy<Packs>(qkv + 2 * part_, v_, depth_, strip);
+  }
+
+  void scale_q(int strip) const {
+    for (int group = 0; group < strip; ++group)
+      for (int c = 0; c < depth_; ++c)
+        for (int x = 0; x < tokens_; x += kLanes) store(q_[group][c] + x, load(q_[group][c] + x) * scale_);
   }
 
   // The weights of the block of queries from `first`. Returns how many it has.
@@ -144,8 +146,8 @@ class Head {
 
   void differentiate(int group, Row position, Row of_position) const {
     const Row q = q_[group], k = k_[group], v = v_[group], gradient = gradient_[group];
-    turn(q_by_token_, q, depth_, tokens_);
-    turn(gradient_by_token_, gradient, depth_, tokens_);
+    transpose_matrix<true>(q_by_token_, q, depth_, tokens_);
+    transpose_matrix<true>(gradient_by_token_, gradient, depth_, tokens_);
     for (int first = 0; first < tokens_; first += kBlock) {
       const int queries = weigh(group, position, first);
       multiply(of_weights_, turned(v), from(gradient, first), tokens_, depth_, queries);
@@ -161,8 +163,8 @@ class Head {
       add(of_k_, of_weights_, q_by_token_);
       add(of_v_, weights_, gradient_by_token_);
     }
-    turn(k, of_k_, tokens_, depth_);
-    turn(v, of_v_, tokens_, depth_);
+    transpose_matrix<true>(k, of_k_, tokens_, depth_);
+    transpose_matrix<true>(v, of_v_, tokens_, depth_);
   }
 
   const Groups groups_;

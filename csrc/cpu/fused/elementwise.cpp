@@ -16,22 +16,14 @@ CASSI_INLINE void copy_floats(float* to, const float* from, Index count) {
   if (x < count) store_first(to + x, load_first(from + x, count - x), count - x);
 }
 
-void load_channels_last(const Work& work, int y) {
-  const Row out = work.out.at(y), pixels{work.image.data + y * work.image.row, work.image.column};
-  const int width = work.out.width, channels = work.out.channels;
-  for (int x = 0; x < width; x += kLanes)
-    for (int c = 0; c < channels; c += kLanes)
-      transpose_square({out[c] + x, out.pitch}, {pixels[x] + c, pixels.pitch}, std::min(kLanes, width - x),
-                       std::min(kLanes, channels - c));
-}
-
 }  // namespace
 
 void load_row(const Work& work, int y) {
   const Strided image = work.image;
-  if (image.output == 1 && image.column > 1) return load_channels_last(work, y);
   const Row out = work.out.at(y);
   const Index width = work.out.width;
+  if (image.output == 1 && image.column > 1)  // channels-last
+    return transpose_matrix<true>(out, {image.data + y * image.row, image.column}, width, work.out.channels);
   for (int c = 0, channels = work.out.channels; c < channels; ++c) {
     const float* from = image.data + c * image.output + y * image.row;
     if (width % kLanes) store(out[c] + width / kLanes * kLanes, Vec{});  // stale values may be slow denormals

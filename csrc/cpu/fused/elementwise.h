@@ -43,17 +43,22 @@ CASSI_INLINE void map_row(const Work& work, int y, Function function) {
                         [&](int c, Index x, Vec result) CASSI_LAMBDA { store(out[c] + x, result); });
 }
 
-// Σ over channels of term(c), in independent chains.
-template <typename Term>
-CASSI_INLINE Vec sum_over(int channels, Term term) {
-  Vec sums[4] = {};
+// Joins term(c) over the channels, in independent chains that each begin at `start`.
+template <typename Term, typename Join>
+CASSI_INLINE Vec join_over(int channels, Vec start, Term term, Join join) {
+  Vec chains[] = {start, start, start, start};
   int c = 0;
   for (; c + 4 <= channels; c += 4) {
     CASSI_UNROLL
-    for (int i = 0; i < 4; ++i) sums[i] += term(c + i);
+    for (int i = 0; i < 4; ++i) chains[i] = join(chains[i], term(c + i));
   }
-  for (; c < channels; ++c) sums[0] += term(c);
-  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  for (; c < channels; ++c) chains[0] = join(chains[0], term(c));
+  return join(join(chains[0], chains[1]), join(chains[2], chains[3]));
+}
+
+template <typename Term>
+CASSI_INLINE Vec sum_over(int channels, Term term) {
+  return join_over(channels, Vec{}, term, [](Vec a, Vec b) CASSI_LAMBDA { return a + b; });
 }
 
 }  // namespace cassi::fused

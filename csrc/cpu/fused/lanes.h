@@ -101,15 +101,23 @@ CASSI_INLINE void transpose(Vec (&x)[kLanes]) {
   }
 }
 
-// to[j][i] = from[i][j] for a square of which only `rows` × `columns` exist. The rest of each vector is zero.
-CASSI_INLINE void transpose_square(Row to, Row from, int rows, int columns) {
-  Vec square[kLanes];
-  CASSI_UNROLL
-  for (int i = 0; i < kLanes; ++i) square[i] = i < rows ? load_first(from[i], columns) : Vec{};
-  transpose(square);
-  CASSI_UNROLL
-  for (int j = 0; j < kLanes; ++j)
-    if (j < columns) store(to[j], square[j]);
+// to[j][i] = from[i][j] for a matrix of rows × columns. With `Whole`, zeros fill the last vector of each row of `to`.
+template <bool Whole>
+void transpose_matrix(Row to, Row from, int rows, int columns) {
+  for (int top = 0; top < rows; top += kLanes)
+    for (int left = 0; left < columns; left += kLanes) {
+      const int height = std::min(kLanes, rows - top), width = std::min(kLanes, columns - left);
+      Vec square[kLanes];
+      const float* in = from[top] + left;
+      CASSI_UNROLL
+      for (int i = 0; i < kLanes; ++i, advance(in, from.pitch))
+        square[i] = i >= height ? Vec{} : width == kLanes ? load(in) : load_first(in, width);
+      transpose(square);
+      float* out = to[left] + top;
+      CASSI_UNROLL
+      for (int j = 0; j < kLanes; ++j, advance(out, to.pitch))
+        if (j < width) Whole || height == kLanes ? store(out, square[j]) : store_first(out, square[j], height);
+    }
 }
 
 // The two vectors of fine pixels under the coarse ones from x, as the Size columns of a stride-2 window.

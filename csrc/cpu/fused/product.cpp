@@ -6,13 +6,6 @@ namespace {
 constexpr int kTileVectors = kRegisters == 32 ? 4 : 3;
 constexpr int kWideTileVectors = kRegisters / 4;  // for groups with too few outputs to fill a tile
 
-// Opaque, or the compiler would work out every address of a tile beforehand and keep them all on the stack.
-template <typename Pointer>
-CASSI_INLINE void advance(Pointer& pointer, Index floats) {
-  pointer += floats;
-  asm("" : "+r"(pointer));
-}
-
 template <int Outputs, int Vectors, bool Windowed>
 CASSI_INLINE void tile(const Product& p, int group, int first, Index x) {
   Vec sums[Outputs][Vectors] = {};

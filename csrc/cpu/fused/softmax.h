@@ -7,8 +7,8 @@
 namespace cassi::fused {
 
 CASSI_INLINE void softmax_of(Row in, Row out, int channels) {
-  Vec largest = load(in[0]);
-  for (int c = 1; c < channels; ++c) largest = max(largest, load(in[c]));
+  const auto larger = [](Vec a, Vec b) CASSI_LAMBDA { return max(a, b); };
+  const Vec largest = join_over(channels, load(in[0]), [&](int c) { return load(in[c]); }, larger);
   const Vec share = 1 / sum_over(channels, [&](int c) CASSI_LAMBDA {
                       const Vec term = exponential(load(in[c]) - largest);
                       store(out[c], term);

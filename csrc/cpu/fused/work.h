@@ -41,6 +41,13 @@ CASSI_INLINE void with_window(int columns, Body body) {
                                                   [&](auto index) { body(Constant<Fewest + 2 * (index - 1)>{}); });
 }
 
+// Opaque, or the compiler would work out every address of a tile beforehand and keep them all on the stack.
+template <typename Pointer>
+CASSI_INLINE void advance(Pointer& pointer, Index floats) {
+  pointer += floats;
+  asm("" : "+r"(pointer));
+}
+
 // One image row: every channel of it.
 struct Row {
   float* data = nullptr;
