@@ -141,6 +141,7 @@ class Merge(nn.Module):
 class FeedForward(nn.Module):
     """x + project(gelu(gate) · value), where [gate, value] = depthwise(expand(norm(x))), for images (B, C, H, W).
 
+    >>> import torch
     >>> FeedForward(8)(torch.rand(1, 8, 5, 7)).shape
     torch.Size([1, 8, 5, 7])
     """
@@ -165,6 +166,7 @@ class TridentBlock(nn.Module):
     With several ``heads`` each flow takes half of the channels. With a form of ``merge`` the block has the cross-prior
     flow too, and takes the prior's tokens (B, T, 256).
 
+    >>> import torch
     >>> TridentBlock(16)(torch.rand(1, 16, 5, 7)).shape
     torch.Size([1, 16, 5, 7])
     """

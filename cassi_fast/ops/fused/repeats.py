@@ -45,7 +45,7 @@ class Call:
         self._classes: dict[type, None] = {}
         self.key: tuple[Any, ...] | None = None
         if _is_known(function) and isinstance(arguments[0], nn.Module) and self._describe(arguments):
-            spaces = [vars(kind) for kind in self._classes]
+            spaces: list[Any] = [vars(kind) for kind in self._classes]
             files = dict.fromkeys(kind.__module__ for kind in self._classes)
             spaces += [vars(sys.modules[name]) for name in files if name.startswith(_KNOWN_CODE[0])]
             self._definitions = [definition for space in spaces for definition in space.values()]
