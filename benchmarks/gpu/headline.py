@@ -23,6 +23,7 @@ TOLERANCE = 1e-2  # of TF32, over a whole network
 def check(out: Path, device: torch.device) -> None:
     """Compiles all kernels side by side. Each operation, and then the whole, is compared with the plain definitions."""
     contests = {name: Contest(HEADLINE[name], device) for name in ("inference", "training")}
+    torch.backends.cudnn.benchmark = False  # nothing here is timed
     guards = guard.prepare(lambda: [contest.dry_run(OURS) for contest in contests.values()])
     errors = {}
     for name, contest in contests.items():

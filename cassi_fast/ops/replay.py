@@ -52,6 +52,10 @@ def _collector_held() -> Iterator[None]:
                 gc.enable()
 
 
+def _copies(tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:
+    return tuple(tensor.detach().clone() for tensor in tensors)
+
+
 class CudaGraph:
     """One graph, and the side stream that it is warmed up and captured on."""
 
@@ -137,6 +141,8 @@ class Replay(Generic[Result]):
             recording = self._recording_for(tensors)
             if recording.eager_calls < EAGER_CALLS:
                 stand_ins = guard.state.stand_ins
+                if recording.eager_calls == EAGER_CALLS - 1:  # copies may lie otherwise, and so need other kernels
+                    tensors = _copies(tensors)
                 result = recording.graph.warm_up(lambda: self._function(*tensors))
                 recording.eager_calls += guard.state.stand_ins == stand_ins  # a graph waits for all of its kernels
                 return result
@@ -144,7 +150,7 @@ class Replay(Generic[Result]):
                 for kept, tensor in zip(recording.inputs, tensors, strict=True):
                     kept.copy_(tensor.detach())
             else:
-                inputs = tuple(tensor.detach().clone() for tensor in tensors)
+                inputs = _copies(tensors)
                 with _collector_held():
                     recording.result = recording.graph.capture(lambda: self._function(*inputs))
                 recording.inputs = inputs

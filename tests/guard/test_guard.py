@@ -197,3 +197,12 @@ def test_nothing_is_checked_within_a_capture(kernels):
         result = rectified(*tensors)
     torch.testing.assert_close(result, by_hand(*tensors), rtol=1e-4, atol=1e-4)
     assert not kernels.calls
+
+
+def test_a_graph_has_the_kernels_for_its_own_copies_of_the_arguments(kernels):
+    x, *weights = arguments()
+    replay = Replay(rectified)
+    for _ in range(EAGER_CALLS + 1):
+        kernels.calls.clear()
+        replay(x[..., 1:], *weights)
+    assert len(Graph.captured) == len(kernels.calls) == 1

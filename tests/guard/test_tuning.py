@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 from cassi_fast.cli import main
 from cassi_fast.ops import backends
@@ -50,6 +51,20 @@ def test_tuning_tries_kernels_that_were_set_aside(kernels, compiler, clock, rest
     used.clear()
     assert_right()
     assert used == [None]
+
+
+def test_a_full_card_does_not_make_the_definition_the_fastest(kernels, clock, restart):
+    def fail(*_):
+        raise torch.OutOfMemoryError
+
+    clock({"plain": 1})
+    kernels.fault = fail
+    with pytest.warns(RuntimeWarning):
+        assert [tuned.choice for tuned in tuning.tune(assert_right)] == ["plain"]
+    restart()
+    used = clock({})
+    assert_right()
+    assert used
 
 
 def test_the_command_times_a_network_and_its_gradients_in_graphs(kernels, camera_kernels, monkeypatch, capsys):

@@ -62,7 +62,7 @@ def test_a_short_program_leaves_its_kernels_for_the_next(driver, tmp_path):
         return [records.read(path) for path in (tmp_path / "triton" / "cassi_fast").glob("*/*.json")]
 
     run(SHORT_PROGRAM)
-    deadline = time.monotonic() + 300
+    deadline = time.monotonic() + 120
     while not compiled() and time.monotonic() < deadline:
         time.sleep(0.1)
     assert compiled() == [""]
@@ -105,9 +105,12 @@ def test_only_the_kernels_own_failures_are_remembered(driver, tmp_path):
     workers._compiler.cache_clear()
 
 
-def test_nobody_waits_for_a_compiler_that_cannot_start(monkeypatch, tmp_path):
-    monkeypatch.setattr(sys, "executable", "false")
+def test_a_compiler_that_cannot_start_says_why_and_keeps_nobody_waiting(monkeypatch, tmp_path):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    monkeypatch.setenv("TRITON_LIBCUDA_PATH", str(tmp_path))
     workers._compiler.cache_clear()
-    for _ in range(2):
-        assert workers.submit(Mishap("mishap", (None,)), DEFAULT, (9, 0), tmp_path / "record.json").wait(300)
+    with pytest.warns(RuntimeWarning, match="failed with .*no-such-compiler") as caught:
+        for _ in range(2):
+            assert workers.submit(Mishap("mishap", (None,)), DEFAULT, (9, 0), tmp_path / "record.json").wait(120)
+    assert len(caught) == 1
     workers._compiler.cache_clear()

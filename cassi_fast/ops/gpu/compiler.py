@@ -116,7 +116,13 @@ def main() -> None:
     jobs: queue.Queue[Job | None] = queue.Queue()
     threading.Thread(target=_receive, args=(source, jobs), daemon=True).start()
     os.nice(5)
-    _set_up_triton()
+    from . import records
+
+    try:
+        _set_up_triton()
+    except Exception as error:  # there is no C compiler, say
+        replies.write(f"\nfailed with {records.summary(error)}\n".encode())
+        raise
     _serve(jobs, replies)
 
 

@@ -62,7 +62,9 @@ def tune(work: Callable[[], Any]) -> Iterator[Tuned]:
             for choice in (*found[one], PLAIN)
             if choice not in problems
         }
-        one.keep(best := min(seconds, key=lambda choice: seconds[choice] * (WORTHWHILE if choice == DEFAULT else 1)))
+        best = min(seconds, key=lambda choice: seconds[choice] * (WORTHWHILE if choice == DEFAULT else 1))
+        if len(seconds) > 1:  # a definition without a rival has not won: its kernels may only have met a full card
+            one.keep(best)
         yield Tuned(largest.name, calls[one].total(), seconds, problems, best)
 
 

@@ -8,6 +8,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import warnings
 from pathlib import Path
 from typing import IO, cast
 
@@ -44,9 +45,17 @@ class _Compiler:
         return done
 
     def _listen(self) -> None:
+        last_words = b""
         for line in cast(IO[bytes], self._process.stdout):
             if line.startswith(b"done "):  # Python's start-up files may have printed something
                 self.unfinished.pop(int(line.split()[1])).set()
+            elif line.startswith(b"failed "):
+                last_words = line
+        if status := self._process.wait():
+            reason = last_words.decode(errors="replace").strip() or f"ended with status {status}"
+            with contextlib.suppress(RuntimeWarning):  # as an error, it would leave the callers waiting
+                message = f"cassi_fast has to wait for each GPU kernel to compile: its compiler's process {reason}"
+                warnings.warn(message, RuntimeWarning, stacklevel=1)
         with _lock:
             self._has_ended = True
             while self.unfinished:
