@@ -62,12 +62,5 @@ class Context:
         """Whether the tensor cores can take it as it lies there. What only they read is rounded when it is stored."""
         if self.precision != "tf32":
             return home.layout.dtype is self.dtype
-        return isinstance(home.tensor, Scratch) and all(map(self._rounds, self._readers[value]))
-
-    def _rounds(self, reader: Value) -> bool:
-        return reader.op in (Op.PRODUCT, Op.PRODUCT_SUM) and self.precision_for(reader) == "tf32"
-
-    def precision_for(self, value: Value) -> str:
-        """A Gram matrix is no convolution, so cuDNN's flag does not allow it to be rounded."""
-        is_gram = value.op is Op.PRODUCT_SUM and value.packs[0].operand.per_sample
-        return "tf32x3" if is_gram and self.precision == "tf32" else self.precision
+        only_products = all(reader.op in (Op.PRODUCT, Op.PRODUCT_SUM) for reader in self._readers[value])
+        return only_products and isinstance(home.tensor, Scratch)

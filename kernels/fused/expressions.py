@@ -9,8 +9,9 @@ from .arguments import Given, Packed, Places, Stride
 from .context import Context
 from .source import Term
 from .tiles import ONLY_CHANNEL, Chunk, Home, Pixels, Tiles
-from .values import MULTIPLY, Op, Pack, Value, upstream
+from .values import MULTIPLY, Op, Pack, Taps, Value, upstream
 
+PHASES = (0, 0), (0, 1), (1, 0), (1, 1)
 UNROLLED_TAPS = 16  # a larger window is a loop over its rows
 
 
@@ -25,6 +26,7 @@ class Expressions:
     def __init__(self, tiles: Tiles, context: Context, turn: int, width: Callable[[Value], int]) -> None:
         self.tiles, self.context, self.turn, self.width = tiles, context, turn, width
         self.source, self.let, self.plus, self.times = tiles.source, tiles.let, tiles.plus, tiles.times
+        self._around: Taps | None = None  # the taps that the four windows of a weave share
 
     def home(self, value: Value) -> Home | None:
         return self.context.home(value, self.turn)
@@ -80,47 +82,51 @@ class Expressions:
         for step in self.source.loop(math.ceil(value.channels / width), stages=stages):
             yield Chunk(self.times(step, width), width)
 
-    def _packed(self, pack: Pack, lanes: Term, start: Term) -> str:
+    def _packed(self, pack: Pack, lanes: Term, *start: Term) -> str:
         """A weight that differs from sample to sample is made just before it is used, so it is gathered in place."""
         parameter = self.source.parameter
         if not pack.operand.per_sample:
-            return self.let("tl.load({})", self.plus(self.plus(parameter(Packed(pack)), lanes), start))
-        places = self.let("tl.load({})", self.plus(self.plus(parameter(Places(pack)), lanes), start))
+            return self.let("tl.load({})", self.plus(self.plus(parameter(Packed(pack)), lanes), *start))
+        places = self.let("tl.load({})", self.plus(self.plus(parameter(Places(pack)), lanes), *start))
         weight = Given(pack.operand.index)
         first = self.plus(parameter(weight), self.times(self.tiles.sample, parameter(Stride(weight, 0))))
         tile = self.let("tl.load({0} + {1}, {1} >= 0, 0.0).to(tl.float32)", first, places)
-        return self._narrowed(tile, self.context.precision) if pack.is_matrix else tile
+        return self.narrowed(tile) if pack.is_matrix else tile
 
-    def _vector(self, pack: Pack, tap: Term, chunk: Chunk) -> str:
+    def _vector(self, pack: Pack, tap: Term, chunk: Chunk, offsets: Term = 0) -> str:
         start = self.plus(chunk.start, self.times(tap, pack.index.shape[1]))
-        return self._packed(pack, self.tiles.columns(chunk.width), start)
+        return self._packed(pack, self.tiles.across(chunk.width), start, offsets)
 
     def _matrix(self, pack: Pack, tap: Term, given: Chunk, wanted: Chunk) -> str:
         _, outputs, inputs = pack.index.shape
-        lanes = self.let("tl.arange(0, {})[:, None] + {} * {}", given.width, self.tiles.columns(wanted.width), inputs)
+        lanes = self.let("tl.arange(0, {})[:, None] + {} * {}", given.width, self.tiles.across(wanted.width), inputs)
         start = self.plus(self.times(wanted.start, inputs), self.times(tap, outputs * inputs), given.start)
         return self._packed(pack, lanes, start)
 
-    def _narrowed(self, tile: str, precision: str) -> str:
-        template = {"tf32": "for_tf32({})", "ieee": "", "tf32x3": ""}.get(precision, f"{{}}.to(tl.{precision})")
-        return self.let(template, tile) if template else tile
+    def narrowed(self, tile: str) -> str:
+        precision = self.context.precision
+        if precision == "ieee":
+            return tile
+        return self.let("for_tf32({})" if precision == "tf32" else f"{{}}.to(tl.{precision})", tile)
 
-    def operand(self, value: Value, at: Pixels, chunk: Chunk, precision: str, *, summed: bool = False) -> str:
+    def operand(self, value: Value, at: Pixels, chunk: Chunk, *, summed: bool = False) -> str:
         """A tile for the tensor cores, which sum over its channels or, if ``summed``, its pixels."""
         if (home := self.home(value)) and self.context.is_narrowed(value, home):
             return self.tiles.load(home, at, chunk)
-        tile = (self.zero_outside if summed else self.zero_beyond)(value, at, chunk)
-        return self._narrowed(self.full(tile, at, chunk), precision)
+        tile = self.full((self.zero_outside if summed else self.zero_beyond)(value, at, chunk), at, chunk)
+        return self.narrowed(tile if self._is_light(value) else self.let("finished({})", tile))
 
-    def multiply_into(self, total: str, a: str, b: str, precision: str) -> None:
-        option = "" if "float" in precision else f", input_precision={precision!r}"
-        self.source.add(f"{total} = tl.dot({a}, {b}, {total}{option})")
+    def multiply_into(self, total: str, a: str, b: str) -> None:
+        precision = "ieee" if self.context.precision == "ieee" else "tf32"  # it counts for float32 alone
+        self.source.add(f"{total} = tl.dot({a}, {b}, {total}, input_precision={precision!r})")
+
+    def _is_light(self, *values: Value) -> bool:
+        behind = upstream(values, lambda value: self.home(value) is not None)
+        return not any(step.moves or step.op is Op.PRODUCT for step in behind if not self.home(step))
 
     def stages(self, *sources: Value) -> int:
         """A pipeline would keep every tap of a window in shared memory."""
-        behind = upstream(sources, lambda value: self.home(value) is not None)
-        is_light = not any(step.moves or step.op is Op.PRODUCT for step in behind if not self.home(step))
-        return self.context.tiling.stages if is_light else 1
+        return self.context.tiling.stages if self._is_light(*sources) else 1
 
     # One method for each kind of value
 
@@ -153,35 +159,71 @@ class Expressions:
         return self.let(f"tl.{value.formula}({{}}, 1, keep_dims=True)", total or self.full(tile, at, chunk))
 
     def _weave(self, value: Value, at: Pixels, chunk: Chunk) -> str:
-        blocks = replace(at, level=at.level + 1, blocks=True)
-        return self.tiles.joined([self.of(phase, blocks, chunk) for phase in value.inputs], chunk.width)
+        blocks = Pixels(at.tile, at.level + 1, blocks=True)
+        windows = [phase.taps for phase in value.inputs if phase.op is Op.WINDOW and not self.home(phase)]
+        self._around = _enclosing(windows) if windows and max(taps.size for taps in windows) <= UNROLLED_TAPS else None
+        phases = [self.of(phase, blocks, chunk) for phase in value.inputs]
+        self._around = None
+        return self.tiles.joined(phases, at, chunk.width)
 
     def _window(self, value: Value, at: Pixels, chunk: Chunk) -> str:
         """Neighbouring pixels share most of their taps, so a thread computes 2 × 2 of them from one set of loads."""
         tiles, taps = self.tiles, value.taps
-        level = value.level - value.stride.bit_length() + 1
         if not value.packs:
-            return self.of(value.inputs[0], tiles.moved(at, level, taps.top, taps.left), chunk)
-        in_blocks = tiles.is_whole(at) and value.stride == 1
-        places = tiles.phases(at) if in_blocks else [at]
-        is_loop = taps.size > UNROLLED_TAPS
-        zeros = f"tl.zeros(({tiles.lanes(places[0])}, {chunk.width}), tl.float32)"
-        totals: list[str | None] = [self.source.variable(zeros) if is_loop else None for _ in places]
-        for row in self.source.loop(taps.rows) if is_loop else range(taps.rows):
-            for (source, pack), column in itertools.product(
-                zip(value.inputs, value.packs, strict=True), range(taps.columns)
-            ):
-                weight = self._vector(pack, self.plus(self.times(row, taps.columns), column), chunk)
-                for number, (place, total) in enumerate(zip(places, totals, strict=True)):
-                    tap = tiles.moved(place, level, self.plus(row, taps.top), column + taps.left)
-                    term = (
-                        f"{(self.of if self._is_covered(value) else self.zero_outside)(source, tap, chunk)} * {weight}"
-                    )
-                    if total is None:
-                        totals[number] = self.source.variable(term)
-                    else:
-                        self.source.add(f"{total} += {term}")
-        return tiles.joined(list(map(str, totals)), chunk.width) if in_blocks else str(totals[0])
+            return self.of(value.inputs[0], tiles.moved(at, value.tap_level, taps.top, taps.left), chunk)
+        in_blocks = at.rows == 2 or (value.stride == 1 and at == tiles.whole(at.tile))
+        first = tiles.by_phase(at.tile).first if in_blocks and at.rows == 1 else at.first
+        phases = [(y * value.stride, x * value.stride) for y, x in PHASES[: 4 if in_blocks else 1]]
+        lanes, (beyond, _) = tiles.lanes(first), phases[-1]
+        rows = 1 if taps.size > UNROLLED_TAPS else taps.rows
+        around = Taps(rows + beyond, taps.columns + beyond, taps.top, taps.left)
+        around = self._around or around
+        zeros = f"tl.zeros(({lanes}, {chunk.width}), tl.float32)"
+        totals = [self.source.variable(zeros) for _ in phases] if rows < taps.rows else []
+        for step in self.source.loop(taps.rows // rows):
+            corner = tiles.moved(first, value.tap_level, self.plus(step, around.top), around.left)
+            for source, pack in zip(value.inputs, value.packs, strict=True):
+                tap = self.taps_of(source, corner, around, chunk, covered=self._is_covered(value))
+                weights = self._vectors(pack, self.times(step, taps.columns), rows * taps.columns, lanes, chunk)
+                places = itertools.product(range(rows), range(taps.columns))
+                for (row, column), weight in zip(places, weights, strict=True):
+                    for number, (y, x) in enumerate(phases):
+                        term = (
+                            f"{tap(row + y + taps.top - around.top, column + x + taps.left - around.left)} * {weight}"
+                        )
+                        if number == len(totals):
+                            totals.append(self.source.variable(term))
+                        else:
+                            self.source.add(f"{totals[number]} += {term}")
+        return tiles.joined(totals, at, chunk.width) if in_blocks else totals[0]
+
+    def taps_of(
+        self, value: Value, corner: Pixels, size: Taps, chunk: Chunk, *, covered: bool = False
+    ) -> Callable[[int, int], str]:
+        """Gives the tile at each (row, column) from ``corner``, within ``size``, out of patches of up to 4 × 4."""
+        tiles, width = self.tiles, 1 if value.channels == 1 else chunk.width
+        most = 2 if covered else 4  # a covered image may be a window itself, which computes 2 × 2
+
+        def tap(row: int, column: int) -> str:
+            (top, rows), (left, columns) = _piece(row, size.rows, most), _piece(column, size.columns, most)
+            at = replace(tiles.moved(corner, corner.level, top, left), rows=rows, columns=columns)
+            patch = (self.of if covered else self.zero_outside)(value, at, chunk)
+            return tiles.member(
+                patch, (row - top) * columns + column - left, rows * columns, tiles.lanes(corner), width
+            )
+
+        return tap
+
+    def _vectors(self, pack: Pack, first: Term, count: int, lanes: int, chunk: Chunk) -> Iterator[str]:
+        """The weights of ``count`` taps, loaded as patches too."""
+        for tap in range(count):
+            start, size = _piece(tap, count, 16 if count > 12 else 8)
+            offsets: Term = 0
+            if size > 1:
+                taps = self.let("{} // {} % {}", self.tiles.down(size * lanes), lanes, min(size, count - start))
+                offsets = self.times(taps, pack.index.shape[1])
+            patch = self._vector(pack, self.plus(first, start), chunk, offsets)
+            yield self.tiles.member(patch, tap - start, size, lanes, chunk.width)
 
     @staticmethod
     def _is_covered(value: Value) -> bool:
@@ -190,25 +232,27 @@ class Expressions:
         return min(taps.top, taps.left) >= 0 and max(taps.top + taps.rows, taps.left + taps.columns) <= value.stride
 
     def _product(self, value: Value, at: Pixels, chunk: Chunk) -> str:
-        tiles, taps, precision = self.tiles, value.taps, self.context.precision
-        level = value.level - value.stride.bit_length() + 1
+        tiles, taps = self.tiles, value.taps
         total = self.source.variable(f"tl.zeros(({tiles.lanes(at)}, {chunk.width}), tl.float32)")
         for source, pack in zip(value.inputs, value.packs, strict=True):
             width = self.width(source)
             chunks = math.ceil(source.channels / width)
             for step in self.source.loop(taps.size * chunks, stages=self.stages(source)):
-                start, column, row = self.digits(step, chunks, taps.columns, taps.rows)
+                start, column, row = self.source.digits(step, chunks, taps.columns, taps.rows)
                 given = Chunk(self.times(start, width), width)
-                tap = tiles.moved(at, level, self.plus(row, taps.top), self.plus(column, taps.left))
+                tap = tiles.moved(at, value.tap_level, self.plus(row, taps.top), self.plus(column, taps.left))
                 matrix = self._matrix(pack, self.plus(self.times(row, taps.columns), column), given, chunk)
-                self.multiply_into(total, self.operand(source, tap, given, precision), matrix, precision)
+                self.multiply_into(total, self.operand(source, tap, given), matrix)
         return total
 
-    def digits(self, number: Term, *counts: int) -> list[Term]:
-        """``number`` in a mixed base, the fastest digit first."""
-        found: list[Term] = []
-        for position, count in enumerate(counts):
-            below, above = math.prod(counts[:position]), math.prod(counts[position + 1 :])
-            digit = 0 if count == 1 else number if below == 1 else self.let("{} // {}", number, below)
-            found.append(digit if count == 1 or above == 1 else self.let("{} % {}", digit, count))
-        return found
+
+def _piece(index: int, count: int, most: int) -> tuple[int, int]:
+    """The start and the size, a power of two, of the piece of ``count`` that holds ``index``."""
+    start = index // most * most
+    return start, min(most, 1 << (count - start - 1).bit_length())
+
+
+def _enclosing(windows: list[Taps]) -> Taps:
+    top, left = min(taps.top for taps in windows), min(taps.left for taps in windows)
+    bottom, right = max(taps.top + taps.rows for taps in windows), max(taps.left + taps.columns for taps in windows)
+    return Taps(bottom - top, right - left, top, left)

@@ -4,6 +4,7 @@
 
 import triton
 import triton.language as tl
+from triton.language.target_info import cuda_capability_geq
 
 IS_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 PACKED_AT_ONCE = tl.constexpr(1024)
@@ -51,11 +52,23 @@ def hard_sigmoid(x):
 
 @triton.jit
 def for_tf32(x):
-    """The tensor cores cut the low bits off, which would shrink every product by 0.07%. This makes that a rounding."""
-    x += (x.to(tl.int32, bitcast=True) & -0x800000).to(tl.float32, bitcast=True) * (1 / 2048)
+    """The tensor cores cut the low bits off, which would shrink every product by 0.07%, so this rounds first."""
     if IS_INTERPRETED:
-        x = (x.to(tl.int32, bitcast=True) & -0x2000).to(tl.float32, bitcast=True)
-    return x
+        rounded = ((x.to(tl.int32, bitcast=True) + 0x1000) & -0x2000).to(tl.float32, bitcast=True)
+        return tl.where(x == x, rounded, x)
+    elif cuda_capability_geq(9):
+        return tl.inline_asm_elementwise("cvt.rn.tf32.f32 $0, $1;", "=r,r", [x], tl.float32, True, 1)
+    else:
+        return tl.inline_asm_elementwise("cvt.rna.tf32.f32 $0, $1;", "=r,r", [x], tl.float32, True, 1)
+
+
+@triton.jit
+def finished(x):
+    """x. Without this, Triton would rearrange all that x is made from for the tensor cores, rather than x itself."""
+    if IS_INTERPRETED:
+        return x
+    else:
+        return tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], tl.float32, False, 1)
 
 
 @triton.jit

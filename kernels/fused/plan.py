@@ -58,6 +58,8 @@ class Plan:
     def _store_for(self, value: Value) -> None:
         """Store what ``value`` cannot, or should not, compute for itself."""
         for source in value.inputs:
+            if source.channels == 1 < value.channels and any(step.moves for step in self._behind(source)):
+                self._store(source)  # its few lanes would be spread over other threads than those that need them
             behind = self._behind(source)
             if value.op is Op.PRODUCT and value.moves:
                 self._store(source)
@@ -69,7 +71,10 @@ class Plan:
                     self._make_cheap(source)
             elif value.op is Op.WINDOW and value.stride == 2 and value.taps.size == 4:
                 # No two results share a pixel, so nothing is computed twice.
-                if not all(step.op in (Op.MAP, Op.WINDOW) and step.stride == 1 for step in behind):
+                for narrow in [a for step in behind for a in step.inputs if a.channels == 1 < step.channels][::-1]:
+                    if narrow in self._behind(source):
+                        self._store(narrow)
+                if not all(step.op in (Op.MAP, Op.WINDOW) and step.stride == 1 for step in self._behind(source)):
                     self._make_cheap(source)
             elif value.moves or value.op is Op.PRODUCT_SUM:
                 self._make_cheap(source, copies=value.moves)

@@ -1,5 +1,6 @@
 """Writes a function's source. Each value is computed once, outside every loop that it does not depend on."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -65,6 +66,20 @@ class Source:
         if 0 in (term, factor):
             return 0
         return term if factor == 1 else factor if term == 1 else self.let("{} * {}", term, factor)
+
+    def digits(self, number: Term, *counts: int) -> list[Term]:
+        """``number`` in a mixed base, the fastest digit first."""
+        found: list[Term] = []
+        for position, count in enumerate(counts):
+            below, above = math.prod(counts[:position]), math.prod(counts[position + 1 :])
+            digit = 0 if count == 1 else number if below == 1 else self.let("{} // {}", number, below)
+            found.append(digit if count == 1 or above == 1 else self.let("{} % {}", digit, count))
+        return found
+
+    def divided(self, number: Term, divisor: str) -> tuple[str, str]:
+        """The quotient and the remainder. Without signs they take fewer instructions."""
+        quotient = self.let("({}.to(tl.uint32) // {}.to(tl.uint32)).to(tl.int32)", number, divisor)
+        return quotient, self.let("{} - {} * {}", number, quotient, divisor)
 
     def once(self, key: Hashable, uses: Iterable[Term], write: Callable[[], T]) -> T:
         """What ``write`` returns. It writes just inside the innermost scope of the variables in ``uses``."""

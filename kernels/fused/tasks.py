@@ -1,5 +1,6 @@
 """A launch is several independent tasks side by side, each with its own range of the grid's programs."""
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -7,11 +8,11 @@ from collections.abc import Iterator, Sequence
 
 from .arguments import Division, Partial, Scratch
 from .context import Context
-from .expressions import UNROLLED_TAPS, Expressions
+from .expressions import PHASES, UNROLLED_TAPS, Expressions
 from .source import Source, Term
 from .tiles import Chunk, Pixels, Shape, Tiles
 from .tiling import HELD, NARROWEST, chunk_width, padded
-from .values import Op, Value
+from .values import Op, Taps, Value
 
 
 class Task(ABC):
@@ -44,8 +45,9 @@ class Task(ABC):
         self.tiles = tiles = Tiles(source, self.shape, self.level, "sample")
         self.expressions = Expressions(tiles, context, turn, self.width)
         source.add(f"row = program // {self.blocks}")
-        source.add(f"sample = (row // {tiles.count('parts')}).to(tl.int64)")
-        self._write(source.let("row % {}", tiles.count("parts")), source.let("program % {}", self.blocks))
+        sample, part = source.divided("row", tiles.count("parts"))
+        source.add(f"sample = {sample}.to(tl.int64)")
+        self._write(part, source.let("program % {}", self.blocks))
 
     @abstractmethod
     def _choose_tiles(self) -> None: ...
@@ -84,7 +86,7 @@ class Task(ABC):
 
     def _store_sum(self, value: Value, tap: Term, chunk: Chunk, tile: str) -> None:
         tiles, size = self.tiles, value.packs[0].index.shape[1]
-        place = tiles.plus(self._partial(value), tiles.columns(chunk.width), chunk.start, tiles.times(tap, size))
+        place = tiles.plus(self._partial(value), tiles.across(chunk.width), chunk.start, tiles.times(tap, size))
         self.source.add(f"tl.store({place}, tl.sum({tile}, 0, keep_dims=True), {tiles.valid(chunk, size)})")
 
 
@@ -96,6 +98,8 @@ class PixelTask(Task):
         windows = [value for value in computed if value.moves and value.op is not Op.PRODUCT]
         products = [value for value in computed if value.op is Op.PRODUCT]
         self._windowed = {value.channels for value in windows}
+        # A thread has to hold all taps of a vector of channels, so the narrowest window decides the tile's size.
+        self._narrowest = NARROWEST if all(not NARROWEST < count <= HELD for count in self._windowed) else 32
         self._outputs = {value.channels for value in products}
         # A value that fits in a tile is computed in one piece if several loops would need it.
         looped = [source for value in computed if value.op in (Op.PRODUCT, Op.ACROSS) for source in value.inputs]
@@ -110,17 +114,15 @@ class PixelTask(Task):
         ):
             self.blocks = math.ceil(channels / self.width(self.roots[0]))
 
-        def crowding(window: Value) -> int:
-            """A coarse pixel that computes its four fine ones holds as much as a block does."""
-            return 4 if window.stride > 1 and window.packs and window.inputs[0] in computed else 1
+        def fitting(window: Value) -> int:
+            """The pixels that give each thread one block, or one coarse pixel that it computes from four fine ones."""
+            is_nested = window.stride > 1 and any(step.moves for step in self._behind(window))
+            return tiling.window_elements // (self.width(window) * (4 if is_nested else 1))
 
         widest = max(self.width(value) for value in (*self.roots, *computed, *looped))
-        pixels = min(
-            tiling.most_pixels,
-            tiling.elements // widest,
-            *(tiling.window_elements // (self.width(window) * crowding(window)) for window in windows),
-        )
-        pixels = max(pixels, tiling.product_pixels if products else 4)
+        wide = [window for window in windows if window.channels > 1]
+        pixels = max(map(fitting, wide), default=min(tiling.most_pixels, tiling.elements // widest))
+        pixels = max(min(pixels, tiling.most_pixels), tiling.product_pixels if products else 4)
         self.shape = self._shape(
             pixels, in_blocks=any(value.stride == 1 and value.level == self.level for value in windows)
         )
@@ -129,8 +131,12 @@ class PixelTask(Task):
         channels = value.channels
         if channels <= HELD and (channels in self._outputs or self._loops[channels] > 1):
             return padded(channels)
-        is_windowed = channels in self._windowed
-        return chunk_width(channels, self.tiling.window_channels if is_windowed else self.tiling.product_channels)
+        if channels in self._windowed:
+            return chunk_width(channels, self.tiling.window_channels, self._narrowest)
+        return chunk_width(channels, self.tiling.product_channels, 32)
+
+    def _behind(self, value: Value) -> list[Value]:
+        return self.context.plan.computed([value], self.turn)[:-1]
 
     def _chunks(self, value: Value, block: str) -> Iterator[Chunk]:
         if self.blocks == 1:
@@ -138,7 +144,7 @@ class PixelTask(Task):
         return iter([Chunk(self.tiles.times(block, self.width(value)), self.width(value))])
 
     def _write(self, part: str, block: str) -> None:
-        expressions, at = self.expressions, Pixels(part, self.level)
+        expressions, at = self.expressions, self.tiles.whole(part)
         for channels in dict.fromkeys(root.channels for root in self.roots):
             roots = [root for root in self.roots if root.channels == channels]
             for chunk in self._chunks(roots[0], block):
@@ -149,8 +155,8 @@ class PixelTask(Task):
                     for home in self.context.homes[root]:
                         is_padded = isinstance(home.tensor, Scratch) and len(home.part) > channels
                         tile = (expressions.zero_beyond if is_padded else expressions.of)(root, at, chunk)
-                        if self.context.precision == "tf32" and self.context.is_narrowed(root, home):
-                            tile = self.source.let("for_tf32({})", tile)
+                        if self.context.is_narrowed(root, home):
+                            tile = expressions.narrowed(tile)
                         self.tiles.store(home, at, chunk, tile)
 
 
@@ -168,8 +174,7 @@ class _SumTask(Task):
 
     def _tap(self, at: Pixels, row: Term, column: Term) -> Pixels:
         (value,), plus = self.roots, self.tiles.plus
-        level = value.level - value.stride.bit_length() + 1
-        return self.tiles.moved(at, level, plus(row, value.taps.top), plus(column, value.taps.left))
+        return self.tiles.moved(at, value.tap_level, plus(row, value.taps.top), plus(column, value.taps.left))
 
 
 class WindowSumTask(_SumTask):
@@ -184,23 +189,26 @@ class WindowSumTask(_SumTask):
         self.shape = self._shape(max(4, pixels if value.stride == 1 else pixels // 4), in_blocks=False)
 
     def width(self, value: Value) -> int:
-        return chunk_width(value.channels, self.tiling.window_channels)
+        return chunk_width(value.channels, self.tiling.window_channels, NARROWEST)
 
     def _write(self, part: str, block: str) -> None:
         (value,), tiles, expressions = self.roots, self.tiles, self.expressions
         (a, b), taps, in_blocks = value.inputs, value.taps, value.stride == 1
-        start, first_row = expressions.digits(block, self._chunks, self._rows)
+        start, first_row = self.source.digits(block, self._chunks, self._rows)
         chunk = Chunk(tiles.times(start, self.width(value)), self.width(value))
         zeros = f"tl.zeros(({self.shape.pixels // (4 if in_blocks else 1)}, {chunk.width}), tl.float32)"
-        rows = [first_row] if self._rows > 1 else range(taps.rows)
-        totals = {(row, column): self.source.variable(zeros) for row in rows for column in range(taps.columns)}
+        rows = taps.rows // self._rows
+        totals = {tap: self.source.variable(zeros) for tap in itertools.product(range(rows), range(taps.columns))}
         for at in self._run_of_tiles(part):
-            for place in tiles.phases(at) if in_blocks else [at]:
-                own = expressions.zero_outside(a, place, chunk)
-                for tap, total in totals.items():
-                    self.source.add(f"{total} += {own} * {expressions.zero_outside(b, self._tap(place, *tap), chunk)}")
-        for (row, column), total in totals.items():
-            self._store_sum(value, tiles.plus(tiles.times(row, taps.columns), column), chunk, total)
+            first = tiles.by_phase(at.tile).first if in_blocks else at
+            own = expressions.taps_of(a, first, Taps(1 + in_blocks, 1 + in_blocks), chunk)
+            around = Taps(rows + in_blocks, taps.columns + in_blocks)
+            other = expressions.taps_of(b, self._tap(first, first_row, 0), around, chunk)
+            for y, x in PHASES if in_blocks else PHASES[:1]:
+                for (row, column), total in totals.items():
+                    self.source.add(f"{total} += {own(y, x)} * {other(row + y, column + x)}")
+        for number, total in enumerate(totals.values()):
+            self._store_sum(value, tiles.plus(tiles.times(first_row, taps.columns), number), chunk, total)
 
 
 class ProductSumTask(_SumTask):
@@ -218,21 +226,21 @@ class ProductSumTask(_SumTask):
 
     def _write(self, part: str, block: str) -> None:
         (value,), tiles, expressions, let = self.roots, self.tiles, self.expressions, self.source.let
-        (a, b), taps, precision = value.inputs, value.taps, self.context.precision_for(value)
-        *starts, column, row = expressions.digits(block, *self._counts, taps.columns, taps.rows)
+        (a, b), taps = value.inputs, value.taps
+        *starts, column, row = self.source.digits(block, *self._counts, taps.columns, taps.rows)
         down, across = (
             Chunk(tiles.times(start, self.width(source)), self.width(source))
             for start, source in zip(starts, value.inputs, strict=True)
         )
         total = self.source.variable(f"tl.zeros(({down.width}, {across.width}), tl.float32)")
         for at in self._run_of_tiles(part, expressions.stages(a, b)):
-            left = let("tl.trans({})", expressions.operand(a, at, down, precision, summed=True))
-            right = expressions.operand(b, self._tap(at, row, column), across, precision, summed=True)
-            expressions.multiply_into(total, left, right, precision)
+            left = let("tl.trans({})", expressions.operand(a, at, down, summed=True))
+            right = expressions.operand(b, self._tap(at, row, column), across, summed=True)
+            expressions.multiply_into(total, left, right)
 
         _, height, width = value.packs[0].index.shape
-        y = tiles.plus(let("tl.arange(0, {})[:, None]", down.width), down.start)
-        x = tiles.plus(tiles.columns(across.width), across.start)
+        y = tiles.plus(tiles.down(down.width), down.start)
+        x = tiles.plus(tiles.across(across.width), across.start)
         first = tiles.times(tiles.plus(tiles.times(row, taps.columns), column), height * width)
         place = tiles.plus(self._partial(value), first, tiles.plus(tiles.times(y, width), x))
         self.source.add(f"tl.store({place}, {total}, ({y} < {height}) & ({x} < {width}))")

@@ -8,7 +8,7 @@ from .source import Source, Term
 
 
 class Shape(NamedTuple):
-    """A tile: ``rows`` × ``columns`` pixels or, with no rows, that many that follow each other in memory.
+    """A task's tile: ``rows`` × ``columns`` pixels or, with no rows, that many that follow each other in memory.
 
     With ``by_phase`` it lists the first pixel of every 2 × 2 block, then the second, and so on. A thread then holds
     whole blocks, which is how windows compute them.
@@ -25,9 +25,10 @@ class Shape(NamedTuple):
 
 @dataclass(frozen=True)
 class Pixels:
-    """One pixel for each of a tile's ``lanes``: (y · scale + dy, x · scale + dx) in an image at ``level``.
+    """The pixels (dy, dx) from the first that lie, at ``level``, under those of the task's tile or under its ``blocks``.
 
-    A tile's own pixels are its lanes at the task's level. Its ``blocks`` are lanes one level coarser.
+    With more ``rows`` or ``columns`` it is a patch: several such sets after each other, ``spacing`` apart. Triton's
+    compile time grows with a kernel's loads times the square of its length, so windows load whole patches.
     """
 
     tile: Term
@@ -35,10 +36,17 @@ class Pixels:
     blocks: bool = False
     dy: Term = 0
     dx: Term = 0
+    rows: int = 1
+    columns: int = 1
+    spacing: int = 1
 
     @property
     def terms(self) -> tuple[Term, ...]:
         return self.tile, self.dy, self.dx
+
+    @property
+    def first(self) -> "Pixels":
+        return replace(self, rows=1, columns=1, spacing=1)
 
 
 class Chunk(NamedTuple):
@@ -74,55 +82,70 @@ class Tiles:
         return size if coarser == 0 else self.let("{} >> {}" if coarser > 0 else "{} << {}", size, abs(coarser))
 
     def lanes(self, at: Pixels) -> int:
-        return self.shape.pixels // (4 if at.blocks else 1)
+        return self.shape.pixels // (4 if at.blocks else 1) * at.rows * at.columns
 
-    def is_whole(self, at: Pixels) -> bool:
-        return at == Pixels(at.tile, self.level)
+    def whole(self, tile: Term) -> Pixels:
+        return self.by_phase(tile) if self.shape.by_phase else Pixels(tile, self.level)
 
-    def phases(self, at: Pixels) -> list[Pixels]:
-        return [replace(at, blocks=True, dy=y, dx=x) for y in range(2) for x in range(2)]
-
-    def joined(self, phases: list[str], width: int) -> str:
-        """A whole tile from those of its `phases`."""
-        (rows, columns, by_phase), pixels = self.shape, self.shape.pixels
-        a, b, c, d = (self.let("tl.broadcast_to({}, ({}, {}))", phase, pixels // 4, width) for phase in phases)
-        both = self.let("tl.join(tl.join({}, {}), tl.join({}, {}))", a, b, c, d)  # (block, channel, x, y)
-        if by_phase:
-            return self.let("{}.permute(3, 2, 0, 1).reshape({}, {})", both, pixels, width)
-        spread = self.let("{}.reshape({}, {}, {}, 2, 2)", both, rows // 2, columns // 2, width)
-        return self.let("{}.permute(0, 4, 1, 3, 2).reshape({}, {})", spread, pixels, width)
+    def by_phase(self, tile: Term) -> Pixels:
+        return Pixels(tile, self.level, blocks=True, rows=2, columns=2)
 
     def moved(self, at: Pixels, level: int, dy: Term, dx: Term) -> Pixels:
         """The pixels (dy, dx) from the first ones of an image at ``level`` that lie under ``at``."""
         scale = 2 ** (at.level - level)
-        return Pixels(
-            at.tile, level, at.blocks, self.plus(self.times(at.dy, scale), dy), self.plus(self.times(at.dx, scale), dx)
-        )
+        dy, dx = self.plus(self.times(at.dy, scale), dy), self.plus(self.times(at.dx, scale), dx)
+        return replace(at, level=level, dy=dy, dx=dx, spacing=1 if at == at.first else at.spacing * scale)
+
+    def joined(self, phases: list[str], at: Pixels, width: int) -> str:
+        """The tile ``at``, from the four that hold one pixel of each of its 2 × 2 blocks."""
+        lanes = self.lanes(at)
+        a, b, c, d = (self.let("tl.broadcast_to({}, ({}, {}))", phase, lanes // 4, width) for phase in phases)
+        both = self.let("tl.join(tl.join({}, {}), tl.join({}, {}))", a, b, c, d)  # (block, channel, x, y)
+        if at.rows == 2:
+            return self.let("{}.permute(3, 2, 0, 1).reshape({}, {})", both, lanes, width)
+        spread = self.let("{}.reshape({}, {}, {}, 2, 2)", both, self.shape.rows // 2, self.shape.columns // 2, width)
+        return self.let("{}.permute(0, 4, 1, 3, 2).reshape({}, {})", spread, lanes, width)
+
+    def member(self, patch: str, number: int, count: int, lanes: int, width: int) -> str:
+        """One of the ``count`` tiles that ``patch`` holds after each other. They stay in the same registers."""
+        if count == 1:
+            return patch
+        bits = count.bit_length() - 1
+        shape, order = (*[2] * bits, lanes, width), (bits, bits + 1, *reversed(range(bits)))
+        tile = self.let(f"tl.broadcast_to({{}}, {(count * lanes, width)}).reshape{shape}.permute{order}", patch)
+        for bit in reversed(range(bits)):
+            tile = self.let("{}[{}]", self.let("{}.split()", tile), number >> bit & 1)
+        return tile
+
+    def down(self, lanes: int) -> str:
+        return self.let("tl.arange(0, {})[:, None]", lanes)
+
+    def across(self, width: int) -> str:
+        return self.let("tl.arange(0, {})[None, :]", width)
 
     def _origin(self, at: Pixels, axis: int) -> Term:
         """The tile's first row or column."""
-        index = self.let(("{} // {}", "{} % {}")[axis], at.tile, self.count("across"))
+        index = self.source.divided(at.tile, self.count("across"))[axis]
         return self.times(index, int(self.shape[axis] * 2.0 ** (self.level - at.level)))
 
     def _lane(self, at: Pixels, axis: int) -> Term:
         """Each lane's row or column from there, before it is moved."""
-        (_, columns, by_phase), blocks = self.shape, self.shape.pixels // 4
-        lane = self.let("tl.arange(0, {})[:, None]", self.lanes(at))
-        if at.blocks or not by_phase:
-            place = self.let(("{} // {}", "{} % {}")[axis], lane, columns // (2 if at.blocks else 1))
-        else:
-            template = ("{0} % {1} // {2} * 2 + {0} // {1} // 2", "{0} % {2} * 2 + {0} // {1} % 2")[axis]
-            place = self.let(template, lane, blocks, columns // 2)
+        columns, own = self.shape.columns // (2 if at.blocks else 1), self.lanes(at.first)
+        place = self.source.digits(self.down(self.lanes(at)), columns, own // columns, at.rows * at.columns)[1 - axis]
         return self.times(place, 2 ** (self.level + at.blocks - at.level))
 
+    def _move(self, at: Pixels, axis: int) -> Term:
+        """Each lane's place in a patch. For each of a thread's registers, the compiler knows this number."""
+        place = self.source.digits(self.down(self.lanes(at)), self.lanes(at.first), at.columns, at.rows)[2 - axis]
+        return self.times(place, at.spacing)
+
     def place(self, at: Pixels, axis: int) -> Term:
-        return self.plus(self._origin(at, axis), self._lane(at, axis), (at.dy, at.dx)[axis])
+        return self.plus(self._origin(at, axis), self._lane(at, axis), self._move(at, axis), (at.dy, at.dx)[axis])
 
     def _flat(self, at: Pixels) -> tuple[Term, str, str]:
         """A tile's first pixel, its lanes, and the pixels of a sample."""
-        lane = self.let("tl.arange(0, {})[:, None]", self.shape.pixels)
         count = self.let("{}.to(tl.int64) * {}", self.size(0, at.level), self.size(1, at.level))
-        return self.let("tl.cast({}, tl.int64) * {}", at.tile, self.shape.pixels), lane, count
+        return self.let("{}.to(tl.int64) * {}", at.tile, self.shape.pixels), self.down(self.shape.pixels), count
 
     def inside(self, at: Pixels) -> str:
         if not self.shape.rows:
@@ -135,39 +158,36 @@ class Tiles:
         )
         return self.let("{} & {}", rows, columns)
 
-    def columns(self, width: int) -> str:
-        return self.let("tl.arange(0, {})[None, :]", width)
-
     def valid(self, chunk: Chunk, channels: int) -> str | None:
         """Which columns lie within that many channels, unless all do."""
         if channels % chunk.width == 0:
             return None
-        return self.let("{} < {}", self.plus(self.columns(chunk.width), chunk.start), channels)
+        return self.let("{} < {}", self.plus(self.across(chunk.width), chunk.start), channels)
 
     def _address(self, home: Home, at: Pixels, chunk: Chunk) -> Term:
-        let, plus, times = self.let, self.plus, self.times
-        tensor, pitch, step = self.source.parameter(home.tensor), home.layout.pitch, home.part.step
-        columns, start = times(self.columns(chunk.width), step), times(chunk.start, step)
-        if isinstance(home.tensor, Given) and pitch is None:
-            given = (
-                let("{}.to(tl.int64)", self.source.parameter(Stride(home.tensor, axis)))
-                for axis in range(4 - home.layout.planar)
-            )
-            sample, channel, row, column, *_ = *given, 1
-            pixels = plus(
-                tensor, times(self.sample, sample), times(self.place(at, 0), row), times(self.place(at, 1), column)
-            )
-            return plus(pixels, times(plus(columns, start, home.part.start), channel))
-        assert pitch is not None
+        plus, times, parameter = self.plus, self.times, self.source.parameter
+        tensor, pitch = parameter(home.tensor), home.layout.pitch
+        columns, start = times(self.across(chunk.width), home.part.step), times(chunk.start, home.part.step)
+        if at != at.first and home.layout.dtype.itemsize < 4 and chunk.width > 1:
+            columns = self.let("tl.max_contiguous({}, (1, 4))", columns)  # as many to a thread as of the weights
+        if pitch is None:
+            assert isinstance(home.tensor, Given)
+            strides = [parameter(Stride(home.tensor, axis)) for axis in range(3 if home.layout.planar else 4)]
+            sample, channel, row, column, *_ = *(self.let("{}.to(tl.int64)", stride) for stride in strides), 1
+            pixels = plus(times(self.sample, sample), times(self.place(at, 0), row), times(self.place(at, 1), column))
+            return plus(tensor, pixels, times(plus(columns, start, home.part.start), channel))
         if not self.shape.rows:
             first, lane, count = self._flat(at)
-            corner = plus(times(self.sample, count), first)
+            corner, offset, sideways = plus(times(self.sample, count), first), lane, []
         else:
             height, width = self.size(0, at.level), self.size(1, at.level)
             corner = plus(times(plus(times(self.sample, height), self._origin(at, 0)), width), self._origin(at, 1))
-            lane = plus(times(plus(self._lane(at, 0), at.dy), width), self._lane(at, 1))
-        row = plus(plus(tensor, times(corner, pitch)), plus(times(lane, pitch), columns))
-        return plus(row, start, times(at.dx, pitch), home.part.start)
+            offset = plus(times(plus(self._lane(at, 0), self._move(at, 0)), width), self._lane(at, 1))
+            sideways = [times(self._move(at, 1), pitch), times(plus(times(at.dy, width), at.dx), pitch)]
+            if isinstance(at.dy, int):  # what no loop moves is added to the tile's address, once for all lanes
+                corner, sideways[1] = plus(corner, times(at.dy, width)), times(at.dx, pitch)
+        row = plus(plus(tensor, times(corner, pitch)), plus(times(offset, pitch), columns))
+        return plus(row, start, *sideways, home.part.start)
 
     def _mask(self, home: Home, at: Pixels, chunk: Chunk) -> str:
         valid = self.valid(chunk, len(home.part))

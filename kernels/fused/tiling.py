@@ -64,10 +64,10 @@ def padded(channels: int) -> int:
     return 1 if channels == 1 else max(NARROWEST, 1 << (channels - 1).bit_length())
 
 
-def chunk_width(channels: int, widest: int) -> int:
+def chunk_width(channels: int, widest: int, narrowest: int) -> int:
     """The widest chunks that leave at most a seventh of their lanes empty."""
     if padded(channels) <= widest:
         return padded(channels)
-    while widest > NARROWEST and 6 * round_up(channels, widest) > 7 * channels:
+    while widest > narrowest and 6 * round_up(channels, widest) > 7 * channels:
         widest //= 2
     return widest

@@ -78,6 +78,10 @@ class Value:
         return 1 if self.op is Op.MAP else 2 ** max(0, self.level - self.inputs[-1].level)
 
     @property
+    def tap_level(self) -> int:
+        return self.level - self.stride.bit_length() + 1
+
+    @property
     def moves(self) -> bool:
         """Whether it needs other pixels than its own."""
         return bool(self.inputs) and (self.op is Op.WEAVE or self.taps != Taps() or self.stride > 1)
