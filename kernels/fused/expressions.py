@@ -9,9 +9,10 @@ from .arguments import Given, Packed, Places, Stride
 from .context import Context
 from .source import Term
 from .tiles import ONLY_CHANNEL, Chunk, Home, Pixels, Tiles
-from .values import MULTIPLY, Op, Pack, Taps, Value, upstream
+from .values import MULTIPLY, Op, Pack, Taps, Value
 
 PHASES = (0, 0), (0, 1), (1, 0), (1, 1)
+STAGED_BYTES = 128  # of each pixel, in one stage of a pipeline
 UNROLLED_TAPS = 16  # a larger window is a loop over its rows
 
 
@@ -121,8 +122,8 @@ class Expressions:
         self.source.add(f"{total} = tl.dot({a}, {b}, {total}, input_precision={precision!r})")
 
     def _is_light(self, *values: Value) -> bool:
-        behind = upstream(values, lambda value: self.home(value) is not None)
-        return not any(step.moves or step.op is Op.PRODUCT for step in behind if not self.home(step))
+        behind = self.context.plan.computed((value for value in values if not self.home(value)), self.turn)
+        return not any(step.moves or step.op is Op.PRODUCT for step in behind)
 
     def stages(self, *sources: Value) -> int:
         """A pipeline would keep every tap of a window in shared memory."""
@@ -236,6 +237,8 @@ class Expressions:
         total = self.source.variable(f"tl.zeros(({tiles.lanes(at)}, {chunk.width}), tl.float32)")
         for source, pack in zip(value.inputs, value.packs, strict=True):
             width = self.width(source)
+            if self.home(source) and (taps.size > 1 or source.channels > width):  # these tiles wait in shared memory
+                width = min(width, STAGED_BYTES // self.context.dtype.itemsize)
             chunks = math.ceil(source.channels / width)
             for step in self.source.loop(taps.size * chunks, stages=self.stages(source)):
                 start, column, row = self.source.digits(step, chunks, taps.columns, taps.rows)

@@ -22,6 +22,7 @@ class Plan:
         """``scattered`` are the image operands that are not channels-last."""
         self._values, self._scattered = program.values, scattered
         self._stored = {*program.places, *program.sums}
+        self._waiting: set[Value] = set()  # products that read their inputs back, although they need no other pixels
         self._users: dict[Value, set[Value]] = defaultdict(set)
         for value in self._values:
             for source in value.inputs:
@@ -66,6 +67,7 @@ class Plan:
             elif value.op is Op.PRODUCT:
                 if any(self._is_too_heavy_for(value, source, step) for step in behind):
                     self._store(source)
+                    self._waiting.add(value)
             elif value.op is Op.WEAVE:
                 if source.op is not Op.WINDOW or source.stride > 1:
                     self._make_cheap(source)
@@ -106,7 +108,7 @@ class Plan:
         here: dict[Value, int] = {}
         anywhere: dict[Value, int] = {}
         for value in self._values:
-            is_local = not value.moves and value.op is not Op.PRODUCT_SUM
+            is_local = not value.moves and value.op is not Op.PRODUCT_SUM and value not in self._waiting
             here[value] = max(
                 ((here if is_local and not _loops_over(value, a) else anywhere)[a] for a in value.inputs), default=0
             )

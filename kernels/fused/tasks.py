@@ -114,15 +114,13 @@ class PixelTask(Task):
         ):
             self.blocks = math.ceil(channels / self.width(self.roots[0]))
 
-        def fitting(window: Value) -> int:
-            """The pixels that give each thread one block, or one coarse pixel that it computes from four fine ones."""
-            is_nested = window.stride > 1 and any(step.moves for step in self._behind(window))
-            return tiling.window_elements // (self.width(window) * (4 if is_nested else 1))
-
         widest = max(self.width(value) for value in (*self.roots, *computed, *looped))
         wide = [window for window in windows if window.channels > 1]
-        pixels = max(map(fitting, wide), default=min(tiling.most_pixels, tiling.elements // widest))
-        pixels = max(min(pixels, tiling.most_pixels), tiling.product_pixels if products else 4)
+        in_blocks = [window for window in wide if window.stride == 1 and window.level <= self.level]
+        # Each thread gets one 2 × 2 block of a vector of channels.
+        fitting = [tiling.window_elements // self.width(w) >> 2 * (self.level - w.level) for w in in_blocks or wide]
+        pixels = min(max(fitting, default=tiling.elements // widest), tiling.most_pixels)
+        pixels = max(pixels, tiling.product_pixels if products else 4)
         self.shape = self._shape(
             pixels, in_blocks=any(value.stride == 1 and value.level == self.level for value in windows)
         )
@@ -134,9 +132,6 @@ class PixelTask(Task):
         if channels in self._windowed:
             return chunk_width(channels, self.tiling.window_channels, self._narrowest)
         return chunk_width(channels, self.tiling.product_channels, 32)
-
-    def _behind(self, value: Value) -> list[Value]:
-        return self.context.plan.computed([value], self.turn)[:-1]
 
     def _chunks(self, value: Value, block: str) -> Iterator[Chunk]:
         if self.blocks == 1:
