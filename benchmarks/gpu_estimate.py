@@ -138,25 +138,25 @@ def main() -> None:
         ((estimate(same[0]), same) for same in alike.values()), key=lambda row: -row[0].microseconds * len(row[1])
     )
 
+    print(f"{len(kernels)} kernels, compiled or found in Triton's cache in {compiling:.0f} s")
+    report(rows, options.rows)
+
+
+def report(rows: list[tuple[Estimate, list[Launch]]], listed: int) -> None:
     print("    µs calls programs registers latency  issue     L1 memory  kernel (the four limits are of one call)")
-    for found, same in rows[: options.rows]:
-        limits = "".join(f"{limit:7.1f}" for limit in found.limits or (0, 0, 0, 0))
-        print(
-            f"{found.microseconds * len(same):6.0f}{len(same):6}{same[0].programs:9}{found.registers:10} {limits}  {found.name}"
-        )
+    for found, same in rows[:listed]:
+        figures = f"{found.microseconds * len(same):6.0f}{len(same):6}{same[0].programs:9}{found.registers:10}"
+        print(figures, "".join(f"{limit:7.1f}" for limit in found.limits or [0] * 4), "", found.name)
     total = collections.Counter[str]()
-    for found, same in rows:
-        total.update({name: count * len(same) for name, count in (found.counts or {}).items()})
-    ours, others = (
-        sum(found.microseconds * len(same) for found, same in rows if bool(found.limits) == is_ours)
-        for is_ours in (True, False)
-    )
-    count = sum(launch.kernel is not None for launch in launches)
-    print(f"{count} launches of {len(kernels)} kernels, compiled or found in Triton's cache in {compiling:.0f} s")
-    print(f"estimated {ours / 1e3:.2f} ms, and {others / 1e3:.2f} ms for {len(launches) - count} other launches")
+    for title, is_ours in ("Triton", True), ("other", False):
+        own = [(found, launch) for found, same in rows if bool(found.limits) == is_ours for launch in same]
+        milliseconds, gigabytes = sum(f.microseconds for f, _ in own) / 1e3, sum(each.traffic for _, each in own) / 1e9
+        print(f"{len(own)} {title} launches: estimated {milliseconds:.2f} ms, {gigabytes:.2f} GB")
+        for found, _ in own:
+            total.update(found.counts)
     print(
-        f"{sum(launch.traffic for launch in launches) / 1e9:.2f} GB; {total['all'] / 1e6:.0f} M warp instructions, "
-        f"{total['bookkeeping'] / total['all']:.0%} of them bookkeeping; {total['scalar loads'] / total['LDG']:.0%} of loads scalar"
+        f"{total['all'] / 1e6:.0f} M warp instructions, {total['bookkeeping'] / total['all']:.0%} of them bookkeeping;",
+        f"{total['scalar loads'] / total['LDG']:.0%} of loads scalar",
     )
 
 

@@ -10,10 +10,37 @@ from typing import NamedTuple
 
 import triton
 
-LATENCY = {"LDG": 260, "LDGSTS": 260, "LDS": 30, "LDSM": 33, "SHFL": 26, "MUFU": 20, "LDL": 35, "LDC": 30, "S2R": 30, "S2UR": 30}  # fmt: skip
+LATENCY = {
+    "LDG": 260,
+    "LDGSTS": 260,
+    "LDS": 30,
+    "LDSM": 33,
+    "SHFL": 26,
+    "MUFU": 20,
+    "LDL": 35,
+    "LDC": 30,
+    "S2R": 30,
+    "S2UR": 30,
+}
 OTHER_LATENCY, READ_LATENCY, BARRIER, TENSOR_CORE_WAIT = 18, 10, 25, 80
 THROUGH_L1 = {"LDG", "STG", "LDS", "STS", "LDSM", "STSM", "SHFL", "LDL", "STL", "LDGSTS"}
-BOOKKEEPING = {"IADD3", "LOP3", "ISETP", "SEL", "FSEL", "FSETP", "LEA", "SHF", "MOV", "CS2R", "PLOP3", "PRMT", "IMAD", "VIADD", "P2R"}  # fmt: skip
+BOOKKEEPING = {
+    "IADD3",
+    "LOP3",
+    "ISETP",
+    "SEL",
+    "FSEL",
+    "FSETP",
+    "LEA",
+    "SHF",
+    "MOV",
+    "CS2R",
+    "PLOP3",
+    "PRMT",
+    "IMAD",
+    "VIADD",
+    "P2R",
+}
 
 
 class Place(NamedTuple):
@@ -69,7 +96,7 @@ def disassembled(cubin: str, own_file: str) -> list[Instruction]:
 
 
 def walk(code: list[Instruction], lines: range, trips: Callable[[Place], int]) -> tuple[int, collections.Counter[str]]:
-    """One warp's cycles and counts of instructions, for those of these lines. Every forward branch is fallen through."""
+    """One warp's cycles and counts of instructions within these lines. It takes no forward branch."""
     cycle, ready, left, at = 0, [0] * 8, dict[int, int](), -1
     counts: collections.Counter[str] = collections.Counter()
     copies, fetched = list[int](), 0  # when each group of asynchronous copies arrives

@@ -14,6 +14,7 @@ import triton.language as tl
 from torch import Tensor
 
 from .matrices import load_tile
+from .options import OPTIONS
 
 SLOPE = tl.constexpr(0.1)
 WARPS = 16
@@ -126,7 +127,7 @@ def _shared_arguments(z: Tensor, shares: Tensor, layers: tuple[Tensor, ...]) -> 
     block = triton.next_power_of_2(z.shape[-1])
     sizes = {"STEPS": len(shares), "WIDTH": z.shape[-1], "BLOCK": block, "ROWS": min(block, WEIGHT_TILE // block)}
     arguments = shares, shares.stride(0), weights, tuple(weight.stride(0) for weight in weights)
-    return arguments, sizes | {"num_warps": WARPS, "num_stages": 1}
+    return arguments, sizes | {"num_warps": WARPS} | OPTIONS
 
 
 def diffusion_steps(z: Tensor, conditioned: Tensor, shares: Tensor, *layers: Tensor) -> tuple[Tensor, tuple[Tensor]]:

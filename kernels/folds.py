@@ -10,6 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from .matrices import SIDE, Product, load_tile, multiply, product_tile, store_tile
+from .options import OPTIONS
 
 SMALLEST_NORM = tl.constexpr(1e-12)
 ROWS = tl.constexpr(16)
@@ -20,7 +21,7 @@ Results = tuple[Any, tuple[Tensor, ...]]
 def _launch(kernel: Any, grid: tuple[int, ...], tensors: list[Tensor], heads: int, width: int, **sizes: int) -> None:
     """The kernels take contiguous tensors, and hold all ``width`` channels of a head in one tile."""
     block = max(16, triton.next_power_of_2(width))
-    kernel[grid](*[t.contiguous() for t in tensors], HEADS=heads, WIDTH=width, BLOCK=block, **sizes, num_stages=1)
+    kernel[grid](*[t.contiguous() for t in tensors], HEADS=heads, WIDTH=width, BLOCK=block, **sizes, **OPTIONS)
 
 
 @triton.jit

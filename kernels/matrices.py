@@ -8,6 +8,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .options import OPTIONS
+
 SIDE = tl.constexpr(32)
 
 
@@ -74,4 +76,4 @@ def multiply(*jobs: Product) -> None:
     sizes = tuple((len(job.out), *job.a.shape[1:], job.b.shape[2]) for job in jobs)
     items, rows, _, columns = map(max, zip(*sizes, strict=True))
     row_blocks, column_blocks = (triton.cdiv(size, SIDE.value) for size in (rows, columns))
-    products_kernel[row_blocks * column_blocks, items, len(jobs)](tensors, strides, sizes, column_blocks, num_stages=1)
+    products_kernel[row_blocks * column_blocks, items, len(jobs)](tensors, strides, sizes, column_blocks, **OPTIONS)

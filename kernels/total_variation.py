@@ -13,6 +13,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .options import OPTIONS
+
 COLUMNS = 32
 PLANES = 4  # one warp each
 ROWS = 32
@@ -80,5 +82,16 @@ def total_variation(planes: Tensor, weights: Tensor, step_sizes: Sequence[float]
     grid = triton.cdiv(width, COLUMNS - 2 * len(step_sizes)), triton.cdiv(height, ROWS), triton.cdiv(count, PLANES)
     with torch.cuda.device_of(planes):
         total_variation_kernel[grid](
-            planes, weights, out, count, height, width, tuple(step_sizes), PLANES, ROWS, COLUMNS, num_warps=PLANES
+            planes,
+            weights,
+            out,
+            count,
+            height,
+            width,
+            tuple(step_sizes),
+            PLANES,
+            ROWS,
+            COLUMNS,
+            num_warps=PLANES,
+            **OPTIONS,
         )

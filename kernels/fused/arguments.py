@@ -64,7 +64,7 @@ class Count:
 
 
 class Division(NamedTuple):
-    """How a task divides one sample: into ``parts`` that each take a ``run`` of tiles, of which a row has ``across``."""
+    """A task divides a sample into ``parts``, each a ``run`` of tiles. A row of the image has ``across`` tiles."""
 
     height: int
     width: int

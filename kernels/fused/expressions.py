@@ -1,9 +1,12 @@
 """Writes the code that computes a tile of any value, by asking its inputs for the tiles that it needs."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+
+import torch
 
 from .arguments import Given, Packed, Places, Stride
 from .context import Context
@@ -36,14 +39,17 @@ class Expressions:
         """The name of a tile that broadcasts to (lanes, chunk.width)."""
         chunk = ONLY_CHANNEL if value.channels == 1 else chunk
         if home := self.home(value):
-            return self._widened(self.tiles.load(home, at, chunk), home.layout.dtype.itemsize)
+            tile, dtype = self.tiles.load(home, at, chunk), home.layout.dtype
+            in_pairs = dtype is torch.bfloat16 and at != at.first and chunk.width > 1
+            return (
+                tile
+                if dtype is torch.float32
+                else self.let("from_bfloat16({})" if in_pairs else "{}.to(tl.float32)", tile)
+            )
         if value.op is Op.WEIGHT:
             return self._vector(value.packs[0], 0, chunk)
         write = getattr(self, f"_{value.op.name.lower()}")
         return self.source.once((value, at, chunk), (*at.terms, chunk.start), lambda: write(value, at, chunk))
-
-    def _widened(self, tile: str, itemsize: int) -> str:
-        return tile if itemsize == 4 else self.let("{}.to(tl.float32)", tile)
 
     def full(self, tile: str, at: Pixels, chunk: Chunk) -> str:
         return self.let("tl.broadcast_to({}, ({}, {}))", tile, self.tiles.lanes(at), chunk.width)
@@ -205,13 +211,16 @@ class Expressions:
         tiles, width = self.tiles, 1 if value.channels == 1 else chunk.width
         most = 2 if covered else 4  # a covered image may be a window itself, which computes 2 × 2
 
+        @functools.cache
+        def patch(top: int, rows: int, left: int, columns: int) -> str:
+            at = replace(tiles.moved(corner, corner.level, top, left), rows=rows, columns=columns)
+            return (self.of if covered else self.zero_outside)(value, at, chunk)
+
+        @functools.cache
         def tap(row: int, column: int) -> str:
             (top, rows), (left, columns) = _piece(row, size.rows, most), _piece(column, size.columns, most)
-            at = replace(tiles.moved(corner, corner.level, top, left), rows=rows, columns=columns)
-            patch = (self.of if covered else self.zero_outside)(value, at, chunk)
-            return tiles.member(
-                patch, (row - top) * columns + column - left, rows * columns, tiles.lanes(corner), width
-            )
+            number = (row - top) * columns + column - left
+            return tiles.member(patch(top, rows, left, columns), number, rows * columns, tiles.lanes(corner), width)
 
         return tap
 

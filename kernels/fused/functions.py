@@ -8,7 +8,6 @@ from triton.language.target_info import cuda_capability_geq
 
 IS_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 PACKED_AT_ONCE = tl.constexpr(1024)
-TALL_COLUMNS, WIDE_COLUMNS, ADDED_AT_ONCE = tl.constexpr(8), tl.constexpr(128), tl.constexpr(4096)
 
 
 @triton.jit
@@ -51,6 +50,17 @@ def hard_sigmoid(x):
 
 
 @triton.jit
+def from_bfloat16(x):
+    """Two at a time, which takes half of the instructions."""
+    if IS_INTERPRETED:
+        return x.to(tl.float32)
+    else:
+        return tl.inline_asm_elementwise(
+            "shl.b32 $0, $2, 16; and.b32 $1, $2, 0xffff0000;", "=&r,=r,r", [x], tl.float32, True, 2
+        )
+
+
+@triton.jit
 def for_tf32(x):
     """The tensor cores cut the low bits off, which would shrink every product by 0.07%, so this rounds first."""
     if IS_INTERPRETED:
@@ -83,9 +93,8 @@ def pack(weight, is_matrix, places, vectors, matrices, ROUNDS: tl.constexpr):
 
 
 @triton.jit
-def add_up(partial, rows, size, first, places, result, scale, COLUMNS: tl.constexpr):
+def add_up(partial, rows, size, first, places, result, scale, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
     """Adds ``rows`` of partial sums in a fixed order, and puts the columns from ``first`` on in their places."""
-    ROWS: tl.constexpr = ADDED_AT_ONCE // COLUMNS
     size = size // 4 * 4  # it is a multiple already, which this tells the compiler
     columns, down = first // COLUMNS * COLUMNS + tl.arange(0, COLUMNS), tl.arange(0, ROWS)[:, None]
     place = tl.load(places + columns, columns < size, -1)

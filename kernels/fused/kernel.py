@@ -1,4 +1,4 @@
-"""Joins each launch's tasks into one Triton kernel. Tasks with equal source share one function, and launches one kernel."""
+"""Joins each launch's tasks into one Triton kernel. Equal tasks share a function, and equal launches a kernel."""
 
 import functools
 import hashlib

@@ -8,12 +8,11 @@ from torch import Tensor
 
 from cassi_fast.ops.fused.graph import Program
 
+from ..options import OPTIONS
 from . import packing, totals
 from .arguments import Argument, Count, Division, Given, Layout, Packed, Partial, Places, Scratch, Stride
 from .kernel import Launch, generate
-from .lowering import lowered
-from .tiling import OPTIONS, Tiling, precision_of, tiling_for
-from .values import Pack
+from .tiling import Tiling, precision_of, tiling_for
 
 
 def _layout(tensor: Tensor | None, is_image: bool) -> Layout | None:
@@ -22,15 +21,6 @@ def _layout(tensor: Tensor | None, is_image: bool) -> Layout | None:
     if tensor.is_contiguous(memory_format=torch.channels_last):
         return Layout(tensor.dtype, tensor.shape[1])
     return Layout(tensor.dtype, None, planar=tensor.stride(3) == 1)
-
-
-def weights_of(program: Program, tensors: Sequence[Tensor | None]) -> list[packing.Weight]:
-    """Those that are packed."""
-    packs: dict[int, list[Pack]] = {}
-    for pack in lowered(program).packs:
-        if not pack.operand.per_sample:
-            packs.setdefault(pack.operand.index, []).append(pack)
-    return [(tuple(own), cast(Tensor, tensors[index])) for index, own in packs.items()]
 
 
 def run(
@@ -51,15 +41,14 @@ def run(
 
     with torch.cuda.device_of(first):
         call = _Call([*tensors, *results], len(tensors))
-        for packs in packing.packed(weights_of(program, tensors), dtype, precision):
-            call.memory |= {Packed(pack): tensor for pack, tensor in packs.items()}
+        call.memory |= {Packed(pack): copy for pack, copy in packing.packed(program, tensors, dtype, precision).items()}
         last_uses = {argument: launch for launch in launches for argument, _ in launch.arguments}
         for launch in launches:
             call.launch(launch, tiling)
             for argument, _ in launch.arguments:
                 if isinstance(argument, Scratch) and last_uses[argument] is launch:
                     del call.memory[argument]
-        totals.add_up(call.totals)
+        totals.add_up(call.totals, tiling.total_columns)
 
 
 class _Call:

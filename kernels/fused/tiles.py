@@ -25,7 +25,7 @@ class Shape(NamedTuple):
 
 @dataclass(frozen=True)
 class Pixels:
-    """The pixels (dy, dx) from the first that lie, at ``level``, under those of the task's tile or under its ``blocks``.
+    """For each pixel of the task's tile, or each of its ``blocks``: the one (dy, dx) from there, at ``level``.
 
     With more ``rows`` or ``columns`` it is a patch: several such sets after each other, ``spacing`` apart. Triton's
     compile time grows with a kernel's loads times the square of its length, so windows load whole patches.

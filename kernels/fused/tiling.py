@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import torch
 
 HELD = 64  # channels that one tile can hold; a step with more of them is a loop over chunks
-OPTIONS = {"num_stages": 1, "enable_fp_fusion": True}  # of every launch; a loop asks for its own pipeline
 NARROWEST = 16  # one step of the tensor cores
 
 
@@ -24,6 +23,7 @@ class Tiling:
     stages: int = 3  # of the pipeline that fetches a product's operands
     sum_tiles: int = 4  # the fewest that a program of a weight's gradient adds up
     sum_programs: int = 512  # the most for each sample and weight
+    total_columns: int = 128  # of partial sums, for each program that adds them up
 
 
 TILINGS = {

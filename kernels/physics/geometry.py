@@ -15,6 +15,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..options import OPTIONS
+
 COLUMNS = tl.constexpr(64)
 # These two are explained in cassi_fast/ops/physics/definitions.py.
 DARK = tl.constexpr(1e-30)
@@ -115,6 +117,7 @@ class Call:
                     cols,
                     *arguments,
                     **constants,
+                    **OPTIONS,
                     VERTICAL=self.vertical,
                     BANDS=min(32, triton.next_power_of_2(len(self.offsets))),
                 )

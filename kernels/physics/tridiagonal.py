@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..options import OPTIONS
 from .geometry import COLUMNS, DARK, SINGULAR, Call, at, lit, load, offsets_of, penalty_of, tile, weight
 
 LINES = tl.constexpr(32)  # one for each thread of a warp, so that no thread reads what another wrote
@@ -105,5 +106,5 @@ def solve(
     call.launch(gram_kernel, gram[0], *map(call.view, (*gram, mask)))
     with torch.cuda.device_of(dual):
         solve_kernel[(batch * triton.cdiv(lines, LINES.value),)](
-            lines, length, *map(call.view, (by_line, *planes, penalty)), constant, num_warps=1
+            lines, length, *map(call.view, (by_line, *planes, penalty)), constant, num_warps=1, **OPTIONS
         )
