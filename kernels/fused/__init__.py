@@ -7,7 +7,6 @@ that way, `tasks` and `expressions` write each launch's source, and `launch` run
 """
 
 from .launch import run
-from .packing import announced
 from .tiling import TILINGS, Tiling, precision_of
 
-__all__ = ["TILINGS", "Tiling", "announced", "precision_of", "run"]
+__all__ = ["TILINGS", "Tiling", "precision_of", "run"]

@@ -82,12 +82,12 @@ def finished(x):
 
 
 @triton.jit
-def pack(weight, is_matrix, places, vectors, matrices, ROUNDS: tl.constexpr):
+def pack(weight, is_matrix, places, vectors, matrices, rounds):
     lanes = tl.program_id(0) * PACKED_AT_ONCE + tl.arange(0, PACKED_AT_ONCE)
     place = tl.load(places + lanes)
     elements = tl.load(weight + place, place >= 0, 0.0).to(tl.float32)
     if is_matrix:
-        tl.store(matrices + lanes, for_tf32(elements) if ROUNDS else elements)
+        tl.store(matrices + lanes, tl.where(rounds == 1, for_tf32(elements), elements))
     else:
         tl.store(vectors + lanes, elements)
 

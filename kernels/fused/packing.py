@@ -3,16 +3,17 @@
 This is redone on every call, so no cache can fall behind the weights.
 """
 
+import contextlib
 import functools
-import threading
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections import ChainMap
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from cassi_fast.ops.fused import upcoming
 from cassi_fast.ops.fused.graph import Program
 
 from .functions import PACKED_AT_ONCE
@@ -20,68 +21,49 @@ from .lowering import lowered
 from .slots import SlotKernel, on_device
 from .values import Pack
 
-_KERNELS = {
-    rounds: SlotKernel(
-        "pack_weights",
-        64,
-        shared=("places", "vectors", "matrices"),
-        fields=("weight",),
-        columns=("is_matrix",),
-        body=(f"pack(weight, is_matrix, places, vectors, matrices, {rounds})",),
-    )
-    for rounds in (False, True)
-}
+_KERNEL = SlotKernel(
+    "pack_weights",
+    64,
+    shared=("places", "vectors", "matrices", "rounds"),
+    fields=("weight",),
+    columns=("is_matrix",),
+    body=("pack(weight, is_matrix, places, vectors, matrices, rounds)",),
+)
 
 
-class _Weight(NamedTuple):
+@dataclass(frozen=True)
+class _Weight:
     packs: tuple[Pack, ...]
-    tensor: Tensor
-
-    def key(self, precision: str) -> tuple[tuple[Pack, ...], int, str]:
-        return self.packs, id(self.tensor), precision
-
-
-class _Ahead(threading.local):
-    """The weights that are announced, and the packs of those that have been packed. Holding one keeps its id taken."""
-
-    weights: Sequence[_Weight] = ()
-    packed: dict[tuple[tuple[Pack, ...], int, str], list[Tensor]] | None = None
-
-
-_ahead = _Ahead()
-
-
-@contextmanager
-def announced(calls: Iterable[tuple[Program, Sequence[Tensor | None]]]) -> Iterator[None]:
-    """Names programs that are about to run, with those of their tensors that exist. The first packs for them all."""
-    before = _ahead.weights, _ahead.packed
-    _ahead.weights, _ahead.packed = [weight for call in calls for weight in _weights(*call)], {}
-    try:
-        yield
-    finally:
-        _ahead.weights, _ahead.packed = before
+    tensor: Tensor = field(compare=False)
+    identity: int  # the tensor's, which stays taken while this holds it
+    precision: str
 
 
 def packed(
     program: Program, tensors: Sequence[Tensor | None], dtype: torch.dtype, precision: str
 ) -> dict[Pack, Tensor]:
     """Vectors in float32, and matrices in ``dtype``. Weights that differ from sample to sample are left as they are."""
-    weights, known = _weights(program, tensors), _ahead.packed
-    found = dict(known or {})
-    missing = [weight for weight in weights if weight.key(precision) not in found]
-    if known == {} and any(weight.tensor is other.tensor for weight in missing for other in _ahead.weights):
-        known |= _pack(_ahead.weights, dtype, precision)
-        return packed(program, tensors, dtype, precision)
-    found |= _pack(missing, dtype, precision)
-    return {
-        pack: copy for weight in weights for pack, copy in zip(weight.packs, found[weight.key(precision)], strict=True)
-    }
+    weights, announcement = _weights(program, tensors, precision), upcoming.current.announcement
+    ahead: dict[_Weight, list[Tensor]] = {}
+    if announcement and weights:
+        if announcement.prepared is None and set(weights) <= set(announced := _announced(announcement, precision)):
+            announcement.prepared = _pack(announced, dtype)
+        ahead = announcement.prepared or {}
+    found = ChainMap(ahead, _pack([weight for weight in weights if weight not in ahead], dtype))
+    return {pack: copy for weight in weights for pack, copy in zip(weight.packs, found[weight], strict=True)}
 
 
-def _weights(program: Program, tensors: Sequence[Tensor | None]) -> list[_Weight]:
-    return [
-        _Weight(packs, tensor) for index, packs in _packs(program).items() if (tensor := tensors[index]) is not None
-    ]
+def _announced(announcement: upcoming.Announcement, precision: str) -> list[_Weight]:
+    weights: list[_Weight] = []
+    for program, tensors in announcement.calls():
+        with contextlib.suppress(Exception):  # a program that cannot be lowered says so in its own turn
+            weights += _weights(program, tensors, precision)
+    return list(dict.fromkeys(weights))
+
+
+def _weights(program: Program, tensors: Sequence[Tensor | None], precision: str) -> list[_Weight]:
+    given = ((packs, tensors[index]) for index, packs in _packs(program).items())
+    return [_Weight(packs, tensor, id(tensor), precision) for packs, tensor in given if tensor is not None]
 
 
 @functools.cache
@@ -93,18 +75,16 @@ def _packs(program: Program) -> dict[int, tuple[Pack, ...]]:
     return found
 
 
-def _pack(
-    weights: Sequence[_Weight], dtype: torch.dtype, precision: str
-) -> dict[tuple[tuple[Pack, ...], int, str], list[Tensor]]:
-    found, kernel = {}, _KERNELS[precision == "tf32"]
-    for batch in kernel.batches(weights, lambda weight: weight.tensor.dtype):
-        first = batch[0].tensor
-        table, elements, sizes = _tables(tuple((packs, tensor.stride()) for packs, tensor in batch), first.device)
+def _pack(weights: Sequence[_Weight], dtype: torch.dtype) -> dict[_Weight, list[Tensor]]:
+    found = {}
+    for batch in _KERNEL.batches(weights, lambda weight: weight.tensor.dtype):
+        first, rounds = batch[0].tensor, batch[0].precision == "tf32"
+        table, elements, sizes = _tables(tuple((each.packs, each.tensor.stride()) for each in batch), first.device)
         vectors = first.new_empty(len(elements), dtype=torch.float32)
         matrices = vectors if dtype is torch.float32 else torch.empty_like(vectors, dtype=dtype)
-        kernel.launch(table, 1, (elements, vectors, matrices), [[weight.tensor] for weight in batch])
+        _KERNEL.launch(table, 1, (elements, vectors, matrices, int(rounds)), [[weight.tensor] for weight in batch])
         copies = zip(vectors.split(sizes), matrices.split(sizes), strict=True)
-        found |= {weight.key(precision): [next(copies)[pack.is_matrix] for pack in weight.packs] for weight in batch}
+        found |= {weight: [next(copies)[pack.is_matrix] for pack in weight.packs] for weight in batch}
     return found
 
 

@@ -4,11 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from cassi_fast.ops.fused.graph import in_order
+
 from .lowering import Lowered
 from .tiling import HELD
 from .values import ADD, COPY, MULTIPLY, SUMS, Op, Value, upstream
 
 REPEATED_STEPS = 2  # the most that a window computes again for each of its taps, rather than have them stored
+MOST_WINDOWS = 2  # that one product computes for itself
 REPEATED_LOADS = 2  # the most images that a second use loads to compute a value again
 
 
@@ -22,7 +25,7 @@ class Plan:
         """``scattered`` are the image operands that are not channels-last."""
         self._values, self._scattered = program.values, scattered
         self._stored = {*program.places, *program.sums}
-        self._waiting: set[Value] = set()  # products that read their inputs back, although they need no other pixels
+        self._ends: set[Value] = set()  # stored values that even their own pixels' next steps read back
         self._users: dict[Value, set[Value]] = defaultdict(set)
         for value in self._values:
             for source in value.inputs:
@@ -61,19 +64,19 @@ class Plan:
         for source in value.inputs:
             if source.channels == 1 < value.channels and any(step.moves for step in self._behind(source)):
                 self._store(source)  # its few lanes would be spread over other threads than those that need them
-            behind = self._behind(source)
-            if value.op is Op.PRODUCT and value.moves:
+            if self._is_too_heavy_for(value, source):
+                self._stored.add(source)
+                self._ends.add(source)
+            elif value.op is Op.PRODUCT and value.moves:
                 self._store(source)
-            elif value.op is Op.PRODUCT:
-                if any(self._is_too_heavy_for(value, source, step) for step in behind):
-                    self._store(source)
-                    self._waiting.add(value)
             elif value.op is Op.WEAVE:
                 if source.op is not Op.WINDOW or source.stride > 1:
                     self._make_cheap(source)
             elif value.op is Op.WINDOW and value.stride == 2 and value.taps.size == 4:
                 # No two results share a pixel, so nothing is computed twice.
-                for narrow in [a for step in behind for a in step.inputs if a.channels == 1 < step.channels][::-1]:
+                for narrow in [
+                    a for step in self._behind(source) for a in step.inputs if a.channels == 1 < step.channels
+                ][::-1]:
                     if narrow in self._behind(source):
                         self._store(narrow)
                 if not all(step.op in (Op.MAP, Op.WINDOW) and step.stride == 1 for step in self._behind(source)):
@@ -81,11 +84,29 @@ class Plan:
             elif value.moves or value.op is Op.PRODUCT_SUM:
                 self._make_cheap(source, copies=value.moves)
 
-    def _is_too_heavy_for(self, product: Value, source: Value, step: Value) -> bool:
-        """Whether ``step`` would be repeated for each chunk of the product, or fill the registers beside it."""
-        if step.op is Op.WINDOW and step.stride > 1 and step.packs:
-            return any(inner.op is Op.WINDOW for inner in self._behind(step.inputs[0]))
-        return product.channels > HELD and (step.moves or (step.op is Op.PRODUCT and source.channels > HELD))
+    def _is_too_heavy_for(self, value: Value, source: Value) -> bool:
+        """Whether a task that went on from ``source`` to ``value`` would repeat much work, or run out of registers."""
+        steps = self._mapped_from(source)
+        if any(
+            step.op is Op.PRODUCT and any(a.channels > HELD and self._is_windowed(a) for a in step.inputs)
+            for step in steps
+        ):
+            others = [other for other in value.inputs if other is not source]
+            return value.op in (Op.PRODUCT, Op.ACROSS) or (value.op is Op.MAP and any(map(self._is_windowed, others)))
+        if value.op is not Op.PRODUCT or value.moves:
+            return False
+        if not self._is_windowed(source):
+            return min(value.channels, source.channels) > HELD and any(step.op is Op.PRODUCT for step in steps)
+        is_nested = any(step.stride > 1 and any(a.moves for a in self._behind(step.inputs[0])) for step in steps)
+        return is_nested or value.channels > HELD or len(value.inputs) > MOST_WINDOWS
+
+    def _mapped_from(self, value: Value) -> list[Value]:
+        """The steps whose results become ``value``, element by element, within one task."""
+        found = in_order([value], lambda step: step.inputs if step.op is Op.MAP and step not in self._ends else ())
+        return [step for step in found if step.inputs and step not in self._ends and step.channels == value.channels]
+
+    def _is_windowed(self, value: Value) -> bool:
+        return any(step.op in (Op.WINDOW, Op.WEAVE) for step in self._mapped_from(value))
 
     def _make_cheap(self, value: Value, copies: bool = True) -> None:
         """Store ``value``, or else what it is only a scaled or sampled form of, if that has other uses too."""
@@ -108,9 +129,13 @@ class Plan:
         here: dict[Value, int] = {}
         anywhere: dict[Value, int] = {}
         for value in self._values:
-            is_local = not value.moves and value.op is not Op.PRODUCT_SUM and value not in self._waiting
+            is_local = not value.moves and value.op is not Op.PRODUCT_SUM
             here[value] = max(
-                ((here if is_local and not _loops_over(value, a) else anywhere)[a] for a in value.inputs), default=0
+                (
+                    (here if is_local and a not in self._ends and not _loops_over(value, a) else anywhere)[a]
+                    for a in value.inputs
+                ),
+                default=0,
             )
             is_stored = value in self._stored
             anywhere[value] = here[value] + 1 if is_stored else max((anywhere[a] for a in value.inputs), default=0)

@@ -107,8 +107,9 @@ def _fold(item: Item, is_private: IsPrivate) -> Item | None:
     return functools.reduce(lambda total, term: _new(item, "add", [total, term]), terms)
 
 
-def _composed_bias(second: Tensor, first_bias: Tensor, bias: Tensor | float = 0.0) -> Tensor:
-    return second.flatten(1) @ first_bias.to(second.dtype) + bias
+def _composed_bias(second: Tensor, first_bias: Tensor, bias: Tensor | None = None) -> Tensor:
+    matrix, vector = second.flatten(1), first_bias.to(second.dtype)
+    return matrix @ vector if bias is None else bias.to(second.dtype).addmv(matrix, vector)
 
 
 def _convolved(like: Item, image: Item, weights: Sequence[tuple[Item, Any]]) -> Item:

@@ -25,20 +25,24 @@ class Pass:
     levels: dict[Item, int]
 
 
-def cut(results: Sequence[Item], most_windows: float) -> list[Item | Pass]:
-    """The calls and passes that give ``results``, in order. Passes with more than ``most_windows`` are split."""
+def cut(results: Sequence[Item], most_windows: float, *, hands_over: bool) -> list[Item | Pass]:
+    """The calls and passes that give ``results``, in order. Passes with more than ``most_windows`` are split.
+
+    ``hands_over`` says that a window's input goes through memory even within a pass, as it does on a GPU.
+    """
     items = in_order(results)
     steps = [item for item in items if item.form is not None]
     phases, levels = _phases(items), _levels(steps)
     needed = {*results, *(tensor for item in items for tensor in item.tensors)}
     sinks = [item for item in steps if item in needed]
     stored = {item for item in steps if item.kind == "load"}
+    handed = {image for item in steps if hands_over and item.node.window != (1, 1) for image in item.images}
     order: list[Item | Pass] = []
     for phase in sorted(set(phases.values())):
         order += [item for item in items if item.function is not None and phases[item] == phase]
         now = [sink for sink in sinks if phases[sink] == phase]
         later = _unstored([sink for sink in sinks if phases[sink] > phase], stored | set(now))
-        now += _worth_storing(now, later, {item for item in later if phases[item] <= phase}, stored, levels)
+        now += _worth_storing(now, later, {item for item in later if phases[item] <= phase}, stored, handed, levels)
         for members in _connected(_unstored(now, stored)):
             group = [item for item in steps if item in members]
             for piece in _pieces(group, set(now), levels, most_windows):
@@ -90,7 +94,12 @@ def _connected(steps: Sequence[Item]) -> list[set[Item]]:
 
 
 def _worth_storing(
-    sinks: list[Item], later: list[Item], ready: set[Item], stored: set[Item], levels: dict[Item, int]
+    sinks: list[Item],
+    later: list[Item],
+    ready: set[Item],
+    stored: set[Item],
+    handed: set[Item],
+    levels: dict[Item, int],
 ) -> list[Item]:
     """What the pass for ``sinks`` should store for the steps ``later``. It could do those that are ``ready``."""
     done = set(_unstored(sinks, stored))
@@ -105,7 +114,8 @@ def _worth_storing(
     for item in later:
         making = (item, "making") if item in possible else "sink"
         if item in done:  # each of its users may be in another pass
-            capacities["source", making] = item.cost * users[item] / 4 ** levels[item]
+            again = item.cost * users[item] + 2 * TRAFFIC * item.node.channels * (item in handed)
+            capacities["source", making] = again / 4 ** levels[item]
         for image in item.images:
             traffic = TRAFFIC * image.node.channels / 4 ** levels[image]
             if image in stored or image in sinks:

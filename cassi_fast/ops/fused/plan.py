@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from . import upcoming
 from .algebra import simplify
 from .cuts import Pass, cut
 from .graph import Node, program_of, step
@@ -33,16 +34,21 @@ class Plan(NamedTuple):
 
     def run(self, given: list[Any]) -> list[Tensor]:
         slots: list[Any] = [None] * self.size + given[::-1]
-        for function, inputs, outputs, last_uses in self.instructions:
-            results = function(*[slots[slot] for slot in inputs])
-            if type(function) is Launch:
-                for slot, result in zip(outputs, results, strict=True):
-                    slots[slot] = result
-            else:
-                slots[outputs[0]] = results
-            for slot in last_uses:
-                slots[slot] = None
+        with upcoming.announced(lambda: self._programs(slots)):
+            for function, inputs, outputs, last_uses in self.instructions:
+                results = function(*[slots[slot] for slot in inputs])
+                if type(function) is Launch:
+                    for slot, result in zip(outputs, results, strict=True):
+                        slots[slot] = result
+                else:
+                    slots[outputs[0]] = results
+                for slot in last_uses:
+                    slots[slot] = None
         return [slots[slot] for slot in self.results]
+
+    def _programs(self, slots: list[Any]) -> list[upcoming.Call]:
+        launches = ((function, inputs) for function, inputs, _, _ in self.instructions if isinstance(function, Launch))
+        return [(launch.program, [slots[slot] for slot in inputs]) for launch, inputs in launches]
 
 
 @dataclass(unsafe_hash=True)
@@ -68,7 +74,7 @@ def plan_for(recording: Recording) -> Plan:
     simplify(results)
     slots = {item: slot for slot, item in enumerate(items)}
     instructions = []
-    for part in cut(results, recording.most_windows):
+    for part in cut(results, recording.most_windows, hands_over=recording.backend != "native"):
         if isinstance(part, Pass):
             function, inputs = _launch(part, recording.backend)
         else:
