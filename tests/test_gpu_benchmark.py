@@ -80,6 +80,7 @@ def test_the_headline_arrives_even_if_the_modules_cannot_be_built(tmp_path):
     results = json.loads((tmp_path / "results.json").read_text())
     failed = {name for name, outcome in results["parts"]["headline"]["jobs"].items() if outcome != "done"}
     assert (ended.returncode, failed) == (1, {"build"}), ended.stderr
+    assert "outside the workers" not in ended.stdout
     assert list(results["check"]["kernels"]["operations"]) == ["default"]
     (eager,), (compiled,) = (results[name].values() for name in ("network, without torch.compile", "network"))
     assert (len(eager["seconds"]), len(compiled["seconds"])) == (2, 3)

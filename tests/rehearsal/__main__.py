@@ -77,6 +77,7 @@ def take_the_place_of_a_card(has_kernels):
         from tests.rehearsal import results
 
         driver.launch_on_the_stub()
+        driver.report_compiling()
         results.make_right()
         # Given CPU tensors, the CUDA module runs its threads on the host.
         is_built = functools.partial(importlib.util.find_spec, "cassi_fast_kernels._cuda")

@@ -22,3 +22,14 @@ def launch_on_the_stub():
     driver = CudaDriver()
     driver.get_current_stream = lambda device: 0
     triton.runtime.driver.set_active(driver)
+
+
+def report_compiling():
+    """A kernel that no worker has compiled has not been checked either, unless it was asked for by name."""
+    import triton
+
+    def report(src, cache_hit, **_):
+        if not cache_hit:
+            print(f"compiled outside the workers: {src.name}", flush=True)
+
+    triton.knobs.compilation.listener = report
