@@ -171,6 +171,11 @@ class Graph:
             weight = self.weight(outputs, a.shape[1], size, size, fan_in=a.shape[1] * size**2)
             return steps.convolve(a, weight, self.bias(outputs))
 
+        if self.random.random() < 0.3:  # or a projection between an attention matrix and a gain
+            channels, outputs = x.shape[1], self.random.choice([1, 3, 8])
+            attention = self.weight(len(x), channels, channels // self.divisor(channels), fan_in=channels)
+            projected = dense(steps.convolve(x, attention), outputs, self.random.choice([1, 1, 3]))
+            return projected * self.weight(outputs, 1, 1)
         parts = [x, self.partner(x), self.partner(x)][: self.random.randint(1, 3)]
         parts = [dense(part, self.random.choice([2, 8]), 1) if self.random.random() < 0.7 else part for part in parts]
         if x.shape[2:].numel() < 100 and self.random.random() < 0.3:

@@ -16,7 +16,7 @@ from .items import Item
 
 def simplify(results: Sequence[Item]) -> None:
     """Changes the items in place."""
-    for rule in (_gate, _fold, _share_upsampling, _spell_out_upsampling):
+    for rule in (_gate, _fold_gain, _fold, _fold_attention, _share_upsampling, _spell_out_upsampling):
         items = in_order(results)
         uses = Counter([*results, *(source for item in items for source in item.inputs)])
         for item in items:
@@ -30,10 +30,10 @@ IsPrivate = Callable[[Item], bool]  # whether an item has only one use
 def _new(
     like: Item, kind: str, images: Sequence[Item], weights: Sequence[tuple[Item, Any]] = (), **settings: Any
 ) -> Item:
-    """A step in place of ``like``. Each weight comes with its shape."""
+    """A step in place of ``like``. Each weight comes with its shape without the batch; a matrix is one per sample."""
     assert like.form is not None
     operands: dict[str, Any] = {
-        name: Operand(0, shape, False) for name, (_, shape) in zip(("weight", "bias"), weights, strict=False)
+        name: Operand(0, shape, len(shape) == 2) for name, (_, shape) in zip(("weight", "bias"), weights, strict=False)
     }
     node = step(kind, *(step("load", channels=image.node.channels) for image in images), **operands, **settings)
     return Item(replace(like.form, node=node), list(images), [weight for weight, _ in weights], name=like.name)
@@ -120,6 +120,41 @@ def _convolved(like: Item, image: Item, weights: Sequence[tuple[Item, Any]]) -> 
 
 def _upsampled(like: Item, image: Item, upsampling: Item) -> Item:
     return _new(like, "upsample", [image], [(upsampling.tensors[0], upsampling.node.weights[0].shape)])
+
+
+def _fold_gain(item: Item, is_private: IsPrivate) -> Item | None:
+    """A factor for each channel joins the weight and bias of the dense convolution before it."""
+    if item.kind != "convolve" or len(item.tensors) > 1 or item.node.weights[0].per_sample:
+        return None
+    (first,), (gain,) = item.images, item.tensors
+    if len(item.node.weights[0].shape) > 1 or not (_is_dense(first) and is_private(first)):
+        return None
+    scaled = [_call(_scale_outputs, tensor, gain) for tensor in first.tensors]
+    return _new(item, "convolve", first.images, list(zip(scaled, (w.shape for w in first.node.weights), strict=True)))
+
+
+def _scale_outputs(weight: Tensor, gain: Tensor) -> Tensor:
+    return weight * (gain if weight.ndim == 1 else gain.view(-1, 1, 1, 1))
+
+
+def _fold_attention(item: Item, is_private: IsPrivate) -> Item | None:
+    """Each sample's own square matrix joins the weight of the pointwise convolution after it."""
+    if not _is_dense(item) or item.node.window != (1, 1):
+        return None
+    (first,), (weight, *bias), outputs = item.images, item.tensors, item.node.channels
+    if first.kind != "convolve" or not is_private(first) or len(first.tensors) > 1:
+        return None
+    inputs = first.images[0].node.channels
+    if first.node.weights[0].shape != (inputs, inputs // first.node.groups):
+        return None
+    composed = _call(_compose_heads, weight, *first.tensors), (outputs, inputs)
+    return _new(item, "convolve", first.images, [composed, *((b, (outputs,)) for b in bias)])
+
+
+def _compose_heads(second: Tensor, first: Tensor) -> Tensor:
+    depth = first.shape[2]
+    by_head = second.reshape(len(second), -1, depth).transpose(0, 1)
+    return (by_head.to(first.dtype) @ first.unflatten(1, (-1, depth))).transpose(1, 2).flatten(2)
 
 
 def _share_upsampling(item: Item, is_private: IsPrivate) -> Item | None:
