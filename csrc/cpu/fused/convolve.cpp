@@ -91,8 +91,10 @@ void convolve_small_groups(const Work& work, const Product& p, int y) {
 void scale_channels(const Work& work, const Product p, int y) {
   const Row in = work.a.at(y);
   const Index end = p.vectors * kLanes;
+  Prefetcher lines(*work.prefetch, work.out.channels * p.vectors / Prefetcher::kLightVectors);
   for (int group = 0, c = 0; group < p.groups; ++group)
     for (int m = 0; m < p.outputs; ++m, ++c) {
+      lines.request_for_light(p.vectors);
       const Vec factor = splat(p.weight.data[group * p.weight_group + m * p.weight.output]);
       const Vec bias = splat(p.bias.data ? p.bias.data[c * p.bias.output] : 0);
       for (Index x = 0; x < end; x += kLanes) {

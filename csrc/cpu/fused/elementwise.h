@@ -10,9 +10,10 @@ namespace cassi::fused {
 template <int Together, typename Compute, typename Finish>
 CASSI_INLINE void for_vectors(const Work& work, int channels, Compute compute, Finish finish) {
   const Index width = work.out.width;
-  Prefetcher lines(*work.prefetch, (Together > 1) * channels / 2 * vectors_in(width));
+  Prefetcher lines(*work.prefetch, channels * vectors_in(width) / (Together > 1 ? 2 : Prefetcher::kLightVectors));
   const auto some_channels = [&](int first, auto together) CASSI_LAMBDA {
     constexpr int kCount = together;
+    if constexpr (Together == 1) lines.request_for_light(vectors_in(width));
     for (Index x = 0; x < width; x += kLanes) {
       decltype(compute(0, 0)) results[kCount];
       CASSI_UNROLL

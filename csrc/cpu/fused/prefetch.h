@@ -51,6 +51,12 @@ class Prefetcher {
     while (next_ < last);
   }
 
+  // For a row of vectors that take only a few instructions each.
+  static constexpr std::ptrdiff_t kLightVectors = 4;
+  CASSI_INLINE void request_for_light(std::ptrdiff_t vectors) {
+    for (; vectors >= kLightVectors && next_ < end_; vectors -= kLightVectors) request();
+  }
+
  private:
   PrefetchList& list_;
   const PrefetchList::Line *next_, *const end_;
