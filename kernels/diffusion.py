@@ -13,6 +13,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .keys import fix_keys
 from .matrices import load_tile
 from .options import OPTIONS
 
@@ -146,3 +147,6 @@ def diffusion_steps_backward(z: Tensor, _: Tensor, shares: Tensor, *rest: Tensor
     diffusion_backward_kernel[(tokens,)](gradient.contiguous(), *arguments, kept, of_totals, of_z, tokens, **options)
     rows = of_totals.flatten(1, -2)
     return of_z, of_totals[0], None, *(rows.mT @ kept[:-1].flatten(1, -2)), *rows[1:].sum(1)
+
+
+fix_keys(globals())

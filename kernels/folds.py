@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .keys import fix_keys
 from .matrices import SIDE, Product, load_tile, multiply, product_tile, store_tile
 from .options import OPTIONS
 
@@ -266,3 +267,6 @@ def compose_merge_backward(*tensors: Tensor) -> tuple[Tensor, ...]:
     multiply(*flows_jobs, *prior_jobs, Product(_taps(of_first_bias), _taps(last_of_flows).mT, _taps(of_bias)))
     of_last_of_flows.flatten(1).addr_(of_bias, first_bias)
     return of_last_of_flows, of_last_of_prior, of_bias, of_first[0], of_first_bias, of_prior_project[0]
+
+
+fix_keys(globals())

@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .keys import fix_keys
 from .options import OPTIONS
 
 SIDE = tl.constexpr(32)
@@ -77,3 +78,6 @@ def multiply(*jobs: Product) -> None:
     items, rows, _, columns = map(max, zip(*sizes, strict=True))
     row_blocks, column_blocks = (triton.cdiv(size, SIDE.value) for size in (rows, columns))
     products_kernel[row_blocks * column_blocks, items, len(jobs)](tensors, strides, sizes, column_blocks, **OPTIONS)
+
+
+fix_keys(globals())

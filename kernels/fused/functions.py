@@ -6,6 +6,8 @@ import triton
 import triton.language as tl
 from triton.language.target_info import cuda_capability_geq
 
+from ..keys import fix_keys
+
 IS_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 PACKED_AT_ONCE = tl.constexpr(1024)
 
@@ -104,3 +106,6 @@ def add_up(partial, rows, size, first, places, result, scale, ROWS: tl.constexpr
         total += tl.load(lanes, (down < rows - start) & (columns[None, :] < size), 0.0)
         lanes += ROWS * size
     tl.store(result + place, tl.sum(total, 0) * scale, place >= 0)
+
+
+fix_keys(globals())

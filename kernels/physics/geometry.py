@@ -15,6 +15,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..keys import fix_keys
 from ..options import OPTIONS
 
 COLUMNS = tl.constexpr(64)
@@ -134,3 +135,6 @@ class Call:
         table = like.new_empty(len(wholes), dtype=torch.int32), like.new_empty(len(wholes), dtype=torch.float32)
         write_offsets_kernel[(1,)](*table, wholes, tuple(offset % 1.0 for offset in offsets), num_warps=1)
         return *optics, *table
+
+
+fix_keys(globals())

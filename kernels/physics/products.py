@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..keys import fix_keys
 from .geometry import COLUMNS, DARK, Call, at, lit, load, moved, offsets_of, penalty_of, tile, weight
 
 
@@ -211,3 +212,6 @@ def project(
     call = Call(dual, offsets, vertical)
     views = map(call.view, (out, dual, cube, image, mask, gram, penalty))
     call.launch(project_kernel, dual, *views, constant, SHEARED=cube.shape[2:] == call.size)
+
+
+fix_keys(globals())

@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..keys import fix_keys
 from ..options import OPTIONS
 from .geometry import COLUMNS, DARK, SINGULAR, Call, at, lit, load, offsets_of, penalty_of, tile, weight
 
@@ -108,3 +109,6 @@ def solve(
         solve_kernel[(batch * triton.cdiv(lines, LINES.value),)](
             lines, length, *map(call.view, (by_line, *planes, penalty)), constant, num_warps=1, **OPTIONS
         )
+
+
+fix_keys(globals())

@@ -29,10 +29,17 @@ with absent_card(), cf.compiling_in_background():
 assert guard.state.stand_ins == 1
 """
 NEXT_PROGRAM = """
-import ctypes, triton, pytest, cassi_fast as cf
+import ctypes, sys, triton, pytest, cassi_fast as cf
+from cassi_fast.ops import backends
 from tests.guard import work
 from tests.rehearsal.card import absent_card
 from tests.rehearsal.driver import launch_on_the_stub
+
+for name in ("folds", "diffusion", "physics", "fused"):
+    backends.kernels(name)
+modules = [module for name, module in sys.modules.items() if name.startswith("cassi_fast_kernels.")]
+functions = [value for module in modules for value in vars(module).values() if isinstance(value, triton.JITFunction)]
+assert functions and all(function.hash for function in functions), "keys would depend on the order of launches"
 
 hits = []
 triton.knobs.compilation.listener = lambda cache_hit, **_: hits.append(cache_hit)
