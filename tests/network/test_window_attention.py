@@ -1,9 +1,12 @@
 """`window_attention` against attention over all pixels, with those of other groups masked out."""
 
+import functools
+
 import pytest
 import torch
 
 import cassi_fast as cf
+from cassi_fast.ops.fused import fused
 from cassi_fast.ops.window_attention import window_attention
 from tests.tools import relative_error
 
@@ -55,6 +58,27 @@ def test_the_plain_definition(shuffled):
 
 def test_second_derivatives():
     check(*operands(2, 2, 3, 4, 6, 2, True), order=2)
+
+
+def test_forward_mode_and_batched_gradients():
+    tensors, options = operands(1, 2, 3, 4, 6, 2, True)
+    ours, truth = (functools.partial(function, **options) for function in (window_attention, masked_attention))
+    expected = torch.autograd.functional.jacobian(truth, tuple(tensors))
+    assert relative_error(torch.func.jacfwd(ours, (0, 1))(*tensors), expected) < 1e-5
+    assert relative_error(torch.autograd.functional.jacobian(ours, tuple(tensors), vectorize=True), expected) < 1e-5
+
+
+def test_inside_a_compiled_fused_function():
+    (qkv, position), options = operands(1, 2, 3, 4, 6, 2, False)
+    function = fused(lambda x: window_attention(x.relu(), position, **options) + 1)
+    results = torch.compile(function, backend="aot_eager")(qkv), masked_attention(qkv.relu(), position, **options) + 1
+    actual, expected = ([y, *torch.autograd.grad(y.square().sum(), [qkv, position])] for y in results)
+    assert relative_error(actual, expected) < 1e-5
+
+
+def test_a_boolean_mask_is_refused():
+    with pytest.raises(TypeError, match=r"floats on one device, got torch\.float32 on cpu and torch\.bool"):
+        window_attention(torch.zeros(1, 3, 8, 8), torch.ones(1, 64, 64, dtype=torch.bool))
 
 
 def test_strides_and_half_precision():
