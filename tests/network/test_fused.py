@@ -202,7 +202,7 @@ def test_batch_norm_keeps_its_statistics():
 class Reversed(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
-        return x * 1
+        return x
 
     @staticmethod
     def backward(ctx, gradient):

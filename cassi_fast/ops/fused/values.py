@@ -1,6 +1,7 @@
 """What stands for a tensor inside a fused function."""
 
 import functools
+import sys
 import threading
 from collections.abc import Callable
 from types import EllipsisType, NoneType
@@ -20,6 +21,7 @@ RECOGNIZED: dict[Any, Callable[..., Any]] = {}
 
 
 _CONTAINERS = tuple, list, dict
+_APPLY = torch.autograd.Function.apply.__code__
 
 
 class _Current(threading.local):
@@ -48,6 +50,13 @@ class Value:
         self.spec = spec
         self.tensor = tensor
         self.is_shared = self.is_split = False
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """All that an autograd.Function asks of this. It would take it for a constant, and lose its backward."""
+        if sys._getframe(1).f_code is _APPLY and torch.is_grad_enabled():
+            raise RuntimeError("inside a fused function, call an autograd.Function as eagerly(Function.apply)(...)")
+        return Value
 
     def computed(self) -> Tensor:
         if self.tensor is None:
