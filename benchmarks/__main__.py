@@ -19,7 +19,9 @@ def main() -> None:
     suites = [module.name for module in pkgutil.iter_modules([str(HERE / "suites")])]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{', '.join(suites)} (default: all)")
-    parser.add_argument("--device", type=backends.existing_device, default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument(
+        "--device", type=backends.existing_device, default="cuda" if torch.cuda.is_available() else "cpu"
+    )
     parser.add_argument("--only", default="", metavar="TEXT", help="run only the work whose name contains this")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which takes minutes")
     parser.add_argument("--out", type=Path, help="the results file (default: benchmarks/results/DEVICE.json)")

@@ -55,8 +55,10 @@ def test_a_released_ldm_dun_run_keeps_its_state_and_ends_as_it_would_have(name, 
             (tmp_path / member.name).write_bytes(archive.extractfile(member).read())
     (result,), recipe = tmp_path.glob("*.safetensors"), read_recipe(tmp_path / "recipe.toml")
     with np.load(tmp_path / "outputs.npz") as arrays:
-        stopped, finished = (torch.from_numpy(arrays[moment]) for moment in ("stopped", "finished"))
-    assert relative_error(output(result, stored, truth=stored["truth"]), stopped) < 1e-5
+        stopped, finished, exact = (torch.from_numpy(arrays[n]) for n in ("stopped", "finished", "stopped_in_float64"))
+    # These weights amplify float32's rounding to 2e-5, so only float64 shows that nothing was lost.
+    y, mask, truth = (stored[name].double() for name in ("y", "mask", "truth"))
+    assert relative_error(cf.load(result).double()(y, cf.CASSI(mask[0], bands=4), truth=truth), exact) < 1e-9
 
     momenta = {
         weight.removeprefix("network."): float(state.get("momentum", state.get("exp_avg")).flatten()[0])
