@@ -14,7 +14,8 @@ from .memory import new_result
 _WIDEST_VECTOR = 16
 
 
-@torch.overrides.wrap_torch_function(lambda qkv, position, **_: (qkv, position))  # one call to a fused function
+# A fused function sees this as one call.
+@torch.overrides.wrap_torch_function(lambda qkv, position, *, window=8, shuffled=False: (qkv, position))
 def window_attention(qkv: Tensor, position: Tensor, *, window: int = 8, shuffled: bool = False) -> Tensor:
     """softmax(q kᵀ / √depth + position) v for each head, among the pixels of each ``window`` × ``window`` square.
 

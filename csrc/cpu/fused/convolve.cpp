@@ -8,12 +8,14 @@ namespace {
 
 constexpr int kMostTaps = 16;  // a tap is a row of the window in one input channel
 
-// The sum of the columns from First to Last, each moved to where the window's centre is. They lie in [low, high].
+// Adds the columns from First to Last, each moved to where the window's centre is. They lie in [low, high].
 template <int First, int Last, int Columns>
-CASSI_INLINE Vec centred(const Vec (&low)[Columns], const Vec (&high)[Columns]) {
-  const Vec moved = pick<(First - Columns / 2 + kLanes) % kLanes>(low[First], high[First]);
-  if constexpr (First < Last) return moved + centred<First + 1, Last>(low, high);
-  return moved;
+CASSI_INLINE Vec add_centred(Vec sum, const Vec (&low)[Columns], const Vec (&high)[Columns]) {
+  if constexpr (First <= Last) {
+    sum += pick<(First - Columns / 2 + kLanes) % kLanes>(low[First], high[First]);
+    return add_centred<First + 1, Last>(sum, low, high);
+  }
+  return sum;
 }
 
 // For groups of one or two inputs. Sums each of the window's columns at the aligned position and then moves those sums
@@ -23,6 +25,7 @@ template <int Columns, int Taps = 0>
 void convolve_small_groups(const Work& work, const Product& p, int y) {
   constexpr int kReach = Columns / 2, kRoom = Taps ? Taps : kMostTaps;
   const int height = Taps ? 3 : work.step->weight.rows, taps = Taps ? Taps : height * p.inputs;
+  if (taps < 1) __builtin_unreachable();
   const Row out = p.out, addend = p.addend;
   const Strided w = p.weight;
   const Index end = p.vectors * kLanes;
@@ -66,12 +69,12 @@ void convolve_small_groups(const Work& work, const Product& p, int y) {
         }
       };
       const auto begin_vector = [&]() CASSI_LAMBDA {
-        unfinished = here[kReach] + centred<0, kReach - 1>(before, here);
+        unfinished = add_centred<0, kReach - 1>(here[kReach], before, here);
         CASSI_UNROLL
         for (int j = 0; j < Columns; ++j) before[j] = here[j];
       };
       const auto finish_vector = [&](Index x) CASSI_LAMBDA {
-        const Vec result = unfinished + centred<kReach + 1, Columns - 1>(before, here);
+        const Vec result = add_centred<kReach + 1, Columns - 1>(unfinished, before, here);
         store(out[c] + x, addend.data ? result + load(addend[c] + x) : result);
       };
       sum_columns(0);
@@ -122,11 +125,12 @@ void convolve(const Work& work, int y) {
   if (step.in.size() > 1) p.addend = work.b.at(y);
 
   if (p.inputs == 1 && shape.rows == 1 && shape.columns == 1) return scale_channels(work, p, y);
-  if (p.inputs <= 2 && shape.rows * p.inputs <= kMostTaps && shape.columns > 1 && shape.columns <= kWidestWindow) {
+  if (p.inputs <= 2 && shape.rows * p.inputs <= kMostTaps && shape.rows * shape.columns > 1 &&
+      shape.columns <= kWidestWindow) {
     if (shape.rows == 3 && shape.columns == 3)
       return (p.inputs == 1 ? convolve_small_groups<3, 3> : convolve_small_groups<3, 6>)(work, p, y);
     if (shape.rows == 3 && shape.columns == 5 && p.inputs == 2) return convolve_small_groups<5, 6>(work, p, y);
-    return with_window<3>(shape.columns, [&](auto columns) { convolve_small_groups<columns>(work, p, y); });
+    return with_window(shape.columns, [&](auto columns) { convolve_small_groups<columns>(work, p, y); });
   }
 
   p.columns = shape.columns;

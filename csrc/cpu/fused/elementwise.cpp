@@ -44,6 +44,25 @@ void store_row(const Work& work, int y) {
     copy_floats(image.data + c * image.output + y * image.row + begin, in[c] + begin, count);
 }
 
+// The far ends of a tile's halo are cleared too. They come from a window that was cut off, so they may not even be
+// finite, and Winograd's blocks would mix them into pixels that count.
+void pad(const Work& work, int y, Index padding) {
+  const Row row = work.out.at(y);
+  const int halo = work.step->halo >> work.step->level, channels = work.out.channels;
+  const Index begin = std::max(0, work.owned_begin - halo), end = std::min(work.out.width, work.owned_end + halo);
+  const auto clear = [&](Index first, Index last) CASSI_LAMBDA {
+    for (Index x = first; x < last; x += kLanes) {
+      const IntVec inside = lanes_within(x, begin, end);
+      if (x + kLanes <= begin || x >= end)
+        for (int c = 0; c < channels; ++c) store(row[c] + x, Vec{});
+      else
+        for (int c = 0; c < channels; ++c) store(row[c] + x, keep_lanes(load(row[c] + x), inside));
+    }
+  };
+  clear(-padding, begin);
+  clear(end / kLanes * kLanes, whole_vectors(work.out.width) + padding);
+}
+
 void fill(const Work& work, int y) {
   const Row out = work.out.at(y);
   const Strided w = work.weight;

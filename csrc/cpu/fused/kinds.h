@@ -26,6 +26,7 @@ const Kind& kind_named(const std::string& name);
 // elementwise.cpp
 RowStep load_row, store_row, fill, copy, scale_border, channel_sum, channel_dot;
 RowStep add, multiply, divide, plus, times, reciprocal, square_root, rsqrt, rsqrt_backward;
+void pad(const Work& work, int y, Index padding);  // puts so many zeros on either side of the result's row
 
 // activations.cpp
 RowStep relu, leaky_relu, gelu, gated_gelu, silu, sigmoid, hard_sigmoid, hyperbolic_tangent;

@@ -167,7 +167,7 @@ void correlate(const Work& work, int y) {
     height = shape.rows - top < 3 ? 1 : 3;
     for (int left = 0, width; left < shape.columns; left += width) {
       width = std::min(kWidestWindow, (shape.columns - left - 1) / 2 * 2 + 1);
-      with_window<1>(width, [&](auto columns) {
+      with_window(width, [&](auto columns) {
         (height == 1 ? correlate_small<1, columns> : correlate_small<3, columns>)(work, y, top, left);
       });
     }

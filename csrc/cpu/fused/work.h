@@ -34,11 +34,10 @@ CASSI_INLINE void with_constant(int value, Body body) {
 
 constexpr int kWidestWindow = 7;  // of those whose columns have a register each
 
-// Calls body(Constant<columns>) for an odd number of columns from Fewest to kWidestWindow.
-template <int Fewest, typename Body>
+// Calls body(Constant<columns>) for an odd number of columns up to kWidestWindow.
+template <typename Body>
 CASSI_INLINE void with_window(int columns, Body body) {
-  with_constant<(kWidestWindow - Fewest) / 2 + 1>((columns - Fewest) / 2 + 1,
-                                                  [&](auto index) { body(Constant<Fewest + 2 * (index - 1)>{}); });
+  with_constant<kWidestWindow / 2 + 1>(columns / 2 + 1, [&](auto half) { body(Constant<2 * half - 1>{}); });
 }
 
 // Opaque, or the compiler would work out every address of a tile beforehand and keep them all on the stack.
