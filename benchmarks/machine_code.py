@@ -52,6 +52,7 @@ class Place(NamedTuple):
 class Instruction:
     name: str
     operands: str
+    is_conditional: bool
     place: Place
     own_line: int  # the latest in the kernel's own file
     target: int | None = None  # of a branch
@@ -84,8 +85,8 @@ def disassembled(cubin: str, own_file: str) -> list[Instruction]:
             own_line = place.line if place.file == own_file else own_line
         elif found := re.match(r"(\.L_x_\d+):", line):
             labels[found[1]] = len(code)
-        elif found := re.match(r"\s*/\*[0-9a-f]{4,}\*/\s+(?:@!?U?P\w+\s+)?(\S+?)(?:\s+(.*?))?\s*;", line):
-            code.append(Instruction(found[1], found[2] or "", place, own_line))
+        elif found := re.match(r"\s*/\*[0-9a-f]{4,}\*/\s+(@!?U?P\w+\s+)?(\S+?)(?:\s+(.*?))?\s*;", line):
+            code.append(Instruction(found[2], found[3] or "", bool(found[1]), place, own_line))
         elif (found := re.match(r"\s*/\* 0x([0-9a-f]{16}) \*/", line)) and code:
             bits, last = int(found[1], 16) >> 41, code[-1]
             last.stall, last.writes, last.reads, last.waits = bits & 15, bits >> 5 & 7, bits >> 8 & 7, bits >> 11 & 63
@@ -96,7 +97,7 @@ def disassembled(cubin: str, own_file: str) -> list[Instruction]:
 
 
 def walk(code: list[Instruction], lines: range, trips: Callable[[Place], int]) -> tuple[int, collections.Counter[str]]:
-    """One warp's cycles and counts of instructions within these lines. It takes no forward branch."""
+    """One warp's cycles and counts of instructions within these lines. It takes the first arm of each ``if``."""
     cycle, ready, left, at = 0, [0] * 8, dict[int, int](), -1
     counts: collections.Counter[str] = collections.Counter()
     copies, fetched = list[int](), 0  # when each group of asynchronous copies arrives
@@ -120,6 +121,8 @@ def walk(code: list[Instruction], lines: range, trips: Callable[[Place], int]) -
         if now.target is not None and now.target < at:
             left[at] = (left.get(at) or trips(now.place)) - 1
             at = now.target - 1 if left[at] > 0 else at
+        elif now.target is not None and now.name == "BRA" and not now.is_conditional and "P" not in now.operands:
+            at = now.target - 1
     return cycle, counts
 
 

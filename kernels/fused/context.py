@@ -56,6 +56,9 @@ class Context:
         """Where that launch finds it, if it does not have to compute it."""
         if self.plan.is_read(value, turn):
             return self.homes[value][0]
+        if value.op is Op.VIEW:
+            whole, part = self.homes[value.inputs[0]][0], value.part
+            return whole._replace(part=whole.part[part.start : part.stop : part.step])
         return self._given(value.operand, value.part) if value.op is Op.LOAD else None
 
     def is_narrowed(self, value: Value, home: Home) -> bool:

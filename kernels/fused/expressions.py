@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import torch
@@ -25,10 +25,18 @@ class Expressions:
     Args:
         turn: the task's launch.
         width: gives the chunks' width for a loop over a value's channels.
+        siblings: gives the products to compute together with one, itself included.
     """
 
-    def __init__(self, tiles: Tiles, context: Context, turn: int, width: Callable[[Value], int]) -> None:
-        self.tiles, self.context, self.turn, self.width = tiles, context, turn, width
+    def __init__(
+        self,
+        tiles: Tiles,
+        context: Context,
+        turn: int,
+        width: Callable[[Value], int],
+        siblings: Callable[[Value], list[Value]],
+    ) -> None:
+        self.tiles, self.context, self.turn, self.width, self.siblings = tiles, context, turn, width, siblings
         self.source, self.let, self.plus, self.times = tiles.source, tiles.let, tiles.plus, tiles.times
         self._around: Taps | None = None  # the taps that the four windows of a weave share
 
@@ -242,20 +250,27 @@ class Expressions:
         return min(taps.top, taps.left) >= 0 and max(taps.top + taps.rows, taps.left + taps.columns) <= value.stride
 
     def _product(self, value: Value, at: Pixels, chunk: Chunk) -> str:
-        tiles, taps = self.tiles, value.taps
-        total = self.source.variable(f"tl.zeros(({tiles.lanes(at)}, {chunk.width}), tl.float32)")
-        for source, pack in zip(value.inputs, value.packs, strict=True):
+        """The parts of one convolution's result share a loop, and so the tiles of its input."""
+        siblings = tuple(self.siblings(value))
+        write = functools.partial(self._products, siblings, at, chunk)
+        return self.source.once((siblings, at, chunk), (*at.terms, chunk.start), write)[siblings.index(value)]
+
+    def _products(self, values: Sequence[Value], at: Pixels, chunk: Chunk) -> list[str]:
+        tiles, taps = self.tiles, values[0].taps
+        totals = [self.source.variable(f"tl.zeros(({tiles.lanes(at)}, {chunk.width}), tl.float32)") for _ in values]
+        for number, source in enumerate(values[0].inputs):
             width = self.width(source)
             if self.home(source) and (taps.size > 1 or source.channels > width):  # these tiles wait in shared memory
                 width = min(width, STAGED_BYTES // self.context.dtype.itemsize)
             chunks = math.ceil(source.channels / width)
             for step in self.source.loop(taps.size * chunks, stages=self.stages(source)):
                 start, column, row = self.source.digits(step, chunks, taps.columns, taps.rows)
-                given = Chunk(self.times(start, width), width)
-                tap = tiles.moved(at, value.tap_level, self.plus(row, taps.top), self.plus(column, taps.left))
-                matrix = self._matrix(pack, self.plus(self.times(row, taps.columns), column), given, chunk)
-                self.multiply_into(total, self.operand(source, tap, given), matrix)
-        return total
+                given, tap = Chunk(self.times(start, width), width), self.plus(self.times(row, taps.columns), column)
+                moved = tiles.moved(at, values[0].tap_level, self.plus(row, taps.top), self.plus(column, taps.left))
+                tile = self.operand(source, moved, given)
+                for value, total in zip(values, totals, strict=True):
+                    self.multiply_into(total, tile, self._matrix(value.packs[number], tap, given, chunk))
+        return totals
 
 
 def _piece(index: int, count: int, most: int) -> tuple[int, int]:

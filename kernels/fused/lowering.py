@@ -215,6 +215,14 @@ class _Lowering:
         taps = Taps(1, 1, *divmod(part[0] % factor**2, factor))
         return self._value(Op.WINDOW, [self.select(node.inputs[0], channels)], len(part), node.level, taps=taps)
 
+    def _view(self, node: Node, channels: range) -> Value:
+        """Some channels of one part, without computing them apart from its others."""
+        whole = next(part for part in self.parts[node] if channels[0] in part)
+        if not node.inputs or whole == channels:
+            return self.select(node, channels)
+        within = range(whole.index(channels[0]), whole.index(channels[-1]) + 1, max(1, channels.step // whole.step))
+        return self._value(Op.VIEW, [self.select(node, whole)], len(channels), node.level, part=within)
+
     def _shuffle(self, node: Node, part: range) -> Value:
         (source,) = node.inputs
         factor = 2 ** (source.level - node.level)
@@ -222,7 +230,7 @@ class _Lowering:
         def woven(row: int, column: int, level: int) -> Value:
             """The pixels from (row, column) on, as far apart as those of that level."""
             if level == source.level:
-                return self.select(source, _within(range(row * factor + column, source.channels, factor**2), part))
+                return self._view(source, _within(range(row * factor + column, source.channels, factor**2), part))
             apart = 2 ** (level - node.level)
             phases = (woven(row + y, column + x, level + 1) for y, x in itertools.product((0, apart), repeat=2))
             return self._value(Op.WEAVE, phases, len(part), level)

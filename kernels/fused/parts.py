@@ -50,9 +50,8 @@ def _links(node: Node) -> Iterator[list[Side]]:
             inputs, outputs = group_shape(node)
             results = (side for result in (node, *node.inputs[:-1]) for side in _members(result, outputs))
             yield [*_members(node.inputs[-1], inputs), *results]
-        case "shuffle" | "unshuffle":
-            fine, coarse = sorted((node, *node.inputs), key=lambda image: image.level)
-            yield _members(fine, 1) + _members(coarse, coarse.channels // fine.channels)
+        case "unshuffle":
+            yield _members(node.inputs[0], 1) + _members(node, node.channels // node.inputs[0].channels)
         case kind if KINDS[kind].formula or kind in (
             "shrink",
             "grow",
@@ -67,11 +66,17 @@ def divided(nodes: Sequence[Node]) -> dict[Node, list[range]]:
     """The fewest parts that keep every link."""
     labels = {node: [0] * node.channels for node in nodes}
     # An image without inputs can be read in any parts, so it does not tie its readers to each other.
-    links = [[side for side in link if side[0].inputs] for node in nodes for link in _links(node)]
+    links: list[tuple[list[Side], list[Side]]] = [
+        ([side for side in link if side[0].inputs], []) for node in nodes for link in _links(node)
+    ]
+    # A shuffle reads its input from memory, so it follows that one's parts without dividing them further.
+    shuffles = [(node, node.inputs[0]) for node in nodes if node.kind == "shuffle"]
+    links += [(_members(node, 1), _members(source, source.channels // node.channels)) for node, source in shuffles]
     fresh, count = 1, 0
     while count < (count := sum(len(set(labelled)) for labelled in labels.values())):
-        for link in links:
-            keys = list(zip(*([labels[node][channel] for channel in channels] for node, channels in link), strict=True))
+        for link, followed in links:
+            sides = ([labels[node][channel] for channel in channels] for node, channels in link + followed)
+            keys = list(zip(*sides, strict=True))
             numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
             for node, channels in link:
                 for channel, key in zip(channels, keys, strict=True):

@@ -47,7 +47,7 @@ class Plan:
         return upstream(roots, lambda value: self.is_read(value, turn))
 
     def _is_at_hand(self, value: Value) -> bool:
-        return value in self._stored or not value.inputs
+        return value in self._stored or not value.inputs or value.op is Op.VIEW
 
     def _behind(self, value: Value) -> list[Value]:
         """What has to be computed for it."""
@@ -62,16 +62,16 @@ class Plan:
     def _store_for(self, value: Value) -> None:
         """Store what ``value`` cannot, or should not, compute for itself."""
         for source in value.inputs:
-            if source.channels == 1 < value.channels and any(step.moves for step in self._behind(source)):
+            if source.channels == 1 < value.channels and self._is_windowed(source):
                 self._store(source)  # its few lanes would be spread over other threads than those that need them
-            if self._is_too_heavy_for(value, source):
+            if value.op is Op.VIEW or self._is_too_heavy_for(value, source):
                 self._stored.add(source)
                 self._ends.add(source)
             elif value.op is Op.PRODUCT and value.moves:
                 self._store(source)
             elif value.op is Op.WEAVE:
                 if source.op is not Op.WINDOW or source.stride > 1:
-                    self._make_cheap(source)
+                    self._make_cheap(source, copies=False)
             elif value.op is Op.WINDOW and value.stride == 2 and value.taps.size == 4:
                 # No two results share a pixel, so nothing is computed twice.
                 for narrow in [
@@ -121,7 +121,7 @@ class Plan:
             if self._is_at_hand(step) or len(self._users[step]) > 1:
                 kept, needed = step, asides.copy()
         for stored in kept, *needed:
-            if copies or stored.inputs:
+            if copies or not self._is_at_hand(stored):
                 self._store(stored)
 
     def _turns(self) -> dict[Value, int]:

@@ -43,7 +43,7 @@ class Task(ABC):
 
         self.source = source = Source()
         self.tiles = tiles = Tiles(source, self.shape, self.level, "sample")
-        self.expressions = Expressions(tiles, context, turn, self.width)
+        self.expressions = Expressions(tiles, context, turn, self.width, self._siblings)
         source.add(f"row = program // {self.blocks}")
         sample, part = source.divided("row", tiles.count("parts"))
         source.add(f"sample = {sample}.to(tl.int64)")
@@ -58,6 +58,17 @@ class Task(ABC):
 
     @abstractmethod
     def _write(self, part: str, block: str) -> None: ...
+
+    def _siblings(self, product: Value) -> list[Value]:
+        """Two at most, since each fills registers and its weights fill shared memory."""
+
+        def form(value: Value) -> tuple[object, ...]:
+            is_wanted_together = value.channels <= HELD or value in self.roots or value
+            return value.op, value.inputs, value.taps, value.channels, is_wanted_together
+
+        alike = [value for value in self.computed if form(value) == form(product)]
+        first = alike.index(product) // 2 * 2
+        return alike[first : first + 2]
 
     def _shape(self, pixels: int, *, in_blocks: bool) -> Shape:
         """Nearly square, so that windows share their taps; but rows are what is adjacent in a planar tensor."""

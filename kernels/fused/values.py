@@ -12,6 +12,7 @@ from cassi_fast.ops.fused.graph import Operand, in_order
 
 class Op(Enum):
     LOAD = auto()  # the channels `part` of the image `operand`
+    VIEW = auto()  # the channels `part` of the input, read from memory
     WEIGHT = auto()  # the vector in `packs`, at every pixel
     BORDER = auto()  # one channel: `factor` to the power of the borders that a pixel lies on
     SHARE = auto()  # one channel: 1 / the number of pixels
