@@ -53,14 +53,7 @@ def launches_of(batch: int, dtype: torch.dtype, *, training: bool, size: int = 2
             if training:
                 model.zero_grad()
                 result.backward()
-        for launch in launches:  # only their sizes count
-            launch.arguments = torch.utils._pytree.tree_map_only(torch.Tensor, _alike, launch.arguments)
     return launches
-
-
-def _alike(tensor: torch.Tensor) -> torch.Tensor:
-    """One element of the same type and alignment."""
-    return torch.empty(16, dtype=tensor.dtype)[tensor.data_ptr() % 16 // tensor.element_size() :][:1]
 
 
 def tasks_of(launch: Launch) -> Iterator[Task]:

@@ -10,7 +10,7 @@ from unittest import mock
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 from triton.runtime.jit import KernelInterface
 
 from cassi_fast.ops import backends
@@ -38,6 +38,11 @@ def distinct_bytes(values: Any) -> int:
             sizes = [size for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride]
             found[tensor.data_ptr()] = math.prod(sizes) * tensor.element_size()
     return sum(found.values())
+
+
+def _one_element_like(tensor: Tensor) -> Tensor:
+    """With the same type and alignment, which is all that a kernel is compiled for."""
+    return torch.empty(16, dtype=tensor.dtype)[tensor.data_ptr() % 16 // tensor.element_size() :][:1]
 
 
 class _PyTorchCalls(TorchDispatchMode):
@@ -72,8 +77,10 @@ def recorded() -> Iterator[list[Launch]]:
 
     def hold_back(kernel: Any, grid: tuple[int, ...]) -> Callable[..., None]:
         def launch(*arguments: Any, **options: Any) -> None:
-            traffic = distinct_bytes(arguments)
-            launches.append(Launch(kernel.__name__, traffic, kernel, math.prod(grid), arguments, options))
+            stand_ins = tree_map_only(Tensor, _one_element_like, arguments)
+            launches.append(
+                Launch(kernel.__name__, distinct_bytes(arguments), kernel, math.prod(grid), stand_ins, options)
+            )
 
         return launch
 

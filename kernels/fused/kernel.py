@@ -20,6 +20,8 @@ from .tasks import Task, tasks_of
 from .tiling import Tiling
 from .values import Op
 
+MOST_LINES = 500  # a longer kernel is slow to compile, and gives all its tasks the registers of the largest
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -35,15 +37,32 @@ def generate(
     program: Program, layouts: tuple[Layout | None, ...], dtype: torch.dtype, precision: str, tiling: Tiling
 ) -> list[Launch]:
     context = Context(lowered(program), program.operands, layouts, dtype, precision, tiling)
-    return [_launch(tasks_of(context, turn), layouts) for turn in range(len(context.plan.launches))]
+    turns = (_families(tasks_of(context, turn), layouts) for turn in range(len(context.plan.launches)))
+    return [_launch(group) for families in turns for group in _grouped(families)]
 
 
-def _launch(tasks: list[Task], layouts: tuple[Layout | None, ...]) -> Launch:
+def _families(tasks: list[Task], layouts: tuple[Layout | None, ...]) -> list[list[Task]]:
     families: dict[Any, list[Task]] = {}
     for task in tasks:
         types = [layouts[a.number] if isinstance(a, Given) else type(a) for a in task.source.parameters]
         families.setdefault((task.level, *task.source.lines, *types), []).append(task)
+    return list(families.values())
 
+
+def _grouped(families: list[list[Task]]) -> list[list[list[Task]]]:
+    """As few kernels as stay short."""
+    groups: list[list[list[Task]]] = []
+    for family in families:
+        fitting = (
+            group for group in groups if sum(len(task.source.lines) for task, *_ in (*group, family)) <= MOST_LINES
+        )
+        if (group := next(fitting, None)) is None:
+            groups.append(group := [])
+        group.append(family)
+    return groups
+
+
+def _launch(families: list[list[Task]]) -> Launch:
     names: dict[Any, str] = {}
     arguments: list[tuple[Argument, Task]] = []
 
@@ -56,7 +75,7 @@ def _launch(tasks: list[Task], layouts: tuple[Layout | None, ...]) -> Launch:
 
     text, dispatch, start = "", ["program = tl.program_id(0)"], "0"
     ends = [f"task{number}_end" for number in range(len(families))]
-    for number, (end, family) in enumerate(zip(ends, families.values(), strict=True)):
+    for number, (end, family) in enumerate(zip(ends, families, strict=True)):
         first, lines = family[0], [f"own = program - {start}"]
         if family[1:]:  # they take turns, so that those which read the same pixels run at the same time
             lines += [f"member = own % {len(family)}", f"own = own // {len(family)}"]
@@ -70,10 +89,10 @@ def _launch(tasks: list[Task], layouts: tuple[Layout | None, ...]) -> Launch:
         start = end
 
     sizes = [names[key] for key, (a, _) in zip(names, arguments, strict=True) if isinstance(a, Count | Stride)]
-    ops = {value.op for task in tasks for value in task.computed} - {Op.MAP} or {Op.MAP}
+    ops = {value.op for task, *_ in families for value in task.computed} - {Op.MAP} or {Op.MAP}
     title = "_".join(op.name.lower() for op in Op if op in ops)
     kernel = loaded(title, text + define(title, [*ends, *names.values()], dispatch, [*ends, *sizes]))
-    return Launch(kernel, list(families.values()), arguments)
+    return Launch(kernel, families, arguments)
 
 
 def chosen(index: str, options: Sequence[str], first: int = 0) -> str:

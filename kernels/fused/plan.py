@@ -12,7 +12,7 @@ from .values import ADD, COPY, MULTIPLY, SUMS, Op, Value, upstream
 
 REPEATED_STEPS = 2  # the most that a window computes again for each of its taps, rather than have them stored
 MOST_WINDOWS = 2  # that one product computes for itself
-REPEATED_LOADS = 2  # the most images that a second use loads to compute a value again
+MULTIPLY_ADDS_IN_A_LOAD = 24  # those of a window that take as long as one float does from memory
 
 
 class Plan:
@@ -87,6 +87,8 @@ class Plan:
     def _is_too_heavy_for(self, value: Value, source: Value) -> bool:
         """Whether a task that went on from ``source`` to ``value`` would repeat much work, or run out of registers."""
         steps = self._mapped_from(source)
+        if value.formula == ADD and source.op is Op.ACROSS:  # a sum over several parts would tie their tasks together
+            return source in steps and self._is_windowed(source.inputs[0])
         if any(
             step.op is Op.PRODUCT and any(a.channels > HELD and self._is_windowed(a) for a in step.inputs)
             for step in steps
@@ -175,15 +177,27 @@ class Plan:
                     places[value] |= {(roots[0], loop) for loop in own}
                     for source in value.inputs:
                         loops[source] |= {value} if _loops_over(value, source) else own
-        shared = [value for value in self._values if len(places[value]) > 1 and self._is_costly(value)]
+        shared = [
+            value
+            for value in self._values
+            if (uses := len(places[value])) > 1 and self._cost(value) * (uses - 1) > value.channels * uses
+        ]
         # One channel costs least to store, and often leaves little else to repeat.
         return max(reversed(shared), key=lambda value: value.channels == 1, default=None)
 
-    def _is_costly(self, value: Value) -> bool:
+    def _cost(self, value: Value) -> float:
+        """Of computing it, in channels loaded from memory."""
         behind = self._behind(value)
         loads = {a for step in behind for a in step.inputs if a not in behind and a.op is not Op.WEIGHT}
-        is_heavy = any(step.op is not Op.MAP and (step.packs or step.op is not Op.WINDOW) for step in behind)
-        return value.op not in SUMS and (is_heavy or sum(a.channels > 1 for a in loads) > REPEATED_LOADS)
+        return sum(load.channels for load in loads) + sum(map(_work, behind))
+
+
+def _work(step: Value) -> float:
+    if step.op is Op.WINDOW:
+        return step.channels * len(step.packs) * step.taps.size / MULTIPLY_ADDS_IN_A_LOAD
+    if step.op in (Op.PRODUCT, Op.ACROSS):  # their tiles pass through shared memory
+        return step.taps.size * sum(value.channels for value in (step, *step.inputs)) / 2
+    return 0
 
 
 def _loops_over(value: Value, source: Value) -> bool:

@@ -29,9 +29,10 @@ def test_the_list_sees_the_host():
 
 
 def test_a_feed_forward_hands_over_only_its_hidden_channels():
-    example = examples(1, 32, 32, 28)["feed_forward"]()
-    with recorded() as launches, torch.no_grad():
-        example()
-    images = [t for launch in launches for t in launch.arguments if torch.is_tensor(t) and t.numel() >= 32 * 32 * 28]
+    example = examples(1, 256, 256, 28)["feed_forward"]()
+    for _ in range(2):  # the first call also makes tables
+        with recorded() as launches, torch.no_grad():
+            example()
     # The input is read twice, each half of the hidden channels is written and read, and the result is written.
-    assert sorted(image.numel() // (32 * 32) for image in images) == [28] * 3 + [80] * 4
+    images = 4 * 256 * 256 * (3 * 28 + 4 * 80)
+    assert images < sum(launch.traffic for launch in launches) < 1.01 * images
