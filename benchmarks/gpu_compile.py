@@ -92,7 +92,7 @@ def main() -> None:
     for precision, model in itertools.product(options.precision, options.model):
         launches = [launch for launch in triton_launches(model, precision) if re.search(options.only, launch.name)]
         if options.largest:
-            launches = list({launch.name: launch for launch in sorted(launches, key=_weight_bytes)}.values())
+            launches = list({launch.name: launch for launch in sorted(launches, key=lambda launch: launch.traffic)}.values())
         for capability in options.sm:
             triton.runtime.driver.set_active(AbsentGPU(capability))
             with ThreadPoolExecutor(options.jobs) as pool:
@@ -107,10 +107,6 @@ def main() -> None:
     print(f"{len(found)} kernels, of which {spilling} spill; at most {most} bytes of shared memory")
     if most > SHARED_MEMORY:
         sys.exit(f"expected at most {SHARED_MEMORY} bytes of shared memory")
-
-
-def _weight_bytes(launch: Launch) -> int:
-    return sum(argument.nbytes for argument in launch.arguments if isinstance(argument, torch.nn.Parameter))
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from .tasks import Task, tasks_of
 from .tiling import Tiling
 from .values import Op
 
-MOST_LINES = 500  # a longer kernel is slow to compile, and gives all its tasks the registers of the largest
+MOST_LINES = 800  # a longer kernel is slow to compile, and gives all its tasks the registers of the largest
 
 
 @dataclass(frozen=True)

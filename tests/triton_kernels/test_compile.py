@@ -1,4 +1,4 @@
-"""Every kernel compiles for a GPU at its largest configuration, within a consumer card's shared memory."""
+"""The largest kernel of each kind compiles for a GPU, within a consumer card's shared memory."""
 
 import os
 import re
@@ -14,13 +14,12 @@ ROOT = Path(__file__).parents[2]
 @pytest.mark.parametrize(
     ("sm", "precision", "only"),
     [
-        (90, "tf32", "^(?!spatial_flow|cross_prior_flow)"),
-        (90, "tf32", "^spatial_flow"),
-        (90, "tf32", r"^cross_prior_flow.*interaction_(\d|backward)"),
-        (80, "bfloat16", r"^cross_spectral_flow|mix_to_level_2_\d"),
-        (80, "float32", r"^cross_spectral_flow|mix_to_level_2_\d"),
+        (90, "tf32", "^(?!across_window)"),
+        (90, "tf32", "^across_window"),
+        (80, "bfloat16", "^(window_product|product_sum|pack_weights|add_up_sums)$"),
+        (80, "float32", "^(window_product|product_sum)$"),
     ],
-    ids=["between the blocks", "attention", "feed-forward", "bfloat16", "float32"],
+    ids=["short", "long", "bfloat16", "float32"],
 )
 def test_kernels_compile(sm, precision, only):
     options = ["--sm", str(sm), "--precision", precision, "--model", "ldm-dun", "--largest", "--only", only]
