@@ -8,13 +8,8 @@ from tests.network.test_golden import check_golden
 def tiles_like_the_image(height, width):
     """The interpreter's time goes by the number of tiles, and by their size."""
     pixels = min(1024, 1 << (height * width - 1).bit_length())
-    return {
-        "most_pixels": 2 * pixels,
-        "window_channels": 64,
-        "total_columns": 2048,
-        "elements": 2**20,
-        "window_elements": 2**20,
-    }
+    large = {"window_channels": 64, "total_columns": 2048, "elements": 2**16, "window_elements": 2**16}
+    return {"most_pixels": pixels, **large}
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU runs every case")

@@ -38,7 +38,7 @@ def test_the_widest_level(name, device):
 def test_sums_ignore_the_programs_order(device, tiling, reverse_programs):
     tiling(lambda *size: {"most_pixels": 16, "product_pixels": 16, "sum_tiles": 1})
     # 17 tiles for each sample: the batch has more rows of partial sums than are added at once.
-    example = examples(2, 4, 68, 4)["cross_spectral_flow"]().to(device)
+    example = examples(2, 4, 68, 4)["spatial_flow"]().to(device)
     first = results_and_gradients(example)
     assert all(error < 2e-5 for error in map(relative_error, first, results_and_gradients(example.to(torch.float64))))
     reverse_programs()
