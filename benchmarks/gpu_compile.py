@@ -92,7 +92,8 @@ def main() -> None:
     for precision, model in itertools.product(options.precision, options.model):
         launches = [launch for launch in triton_launches(model, precision) if re.search(options.only, launch.name)]
         if options.largest:
-            launches = list({launch.name: launch for launch in sorted(launches, key=lambda launch: launch.traffic)}.values())
+            launches.sort(key=lambda launch: launch.traffic)
+            launches = list({launch.name: launch for launch in launches}.values())
         for capability in options.sm:
             triton.runtime.driver.set_active(AbsentGPU(capability))
             with ThreadPoolExecutor(options.jobs) as pool:

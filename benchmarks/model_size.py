@@ -1,8 +1,9 @@
 """``python -m benchmarks.model_size``: LDM-DUN's parameters and multiply-adds at 256 × 256 × 28, beside the paper's.
 
 The paper's "FLOPs" are multiply-adds (Wu et al., ECCV 2024, supplement, tables S1 and S6). Ours count the work
-of the plain definitions, before the compiler folds any of it. Our parameters are those of the published files that inference
-uses; the paper's 3.01 M is less than the 3.37 M that its three-stage file stores outside the true cube's encoder.
+of the plain definitions, before the compiler folds any of it. Our parameters are those of the published files that
+inference uses; the paper's 3.01 M is less than the 3.37 M that its three-stage file stores outside the true cube's
+encoder.
 """
 
 from rich.console import Console

@@ -76,7 +76,7 @@ def _packs(program: Program) -> dict[int, tuple[Pack, ...]]:
 
 
 def _pack(weights: Sequence[_Weight], dtype: torch.dtype) -> dict[_Weight, list[Tensor]]:
-    found = {}
+    found: dict[_Weight, list[Tensor]] = {}
     for batch in _KERNEL.batches(weights, lambda weight: weight.tensor.dtype):
         first, rounds = batch[0].tensor, batch[0].precision == "tf32"
         table, elements, sizes = _tables(tuple((each.packs, each.tensor.stride()) for each in batch), first.device)

@@ -8,7 +8,7 @@ from cassi_fast.ops.fused.graph import in_order
 
 from .lowering import Lowered
 from .tiling import HELD
-from .values import ADD, COPY, MULTIPLY, SUMS, Op, Value, upstream
+from .values import ADD, COPY, MULTIPLY, Op, Value, upstream
 
 REPEATED_STEPS = 2  # the most that a window computes again for each of its taps, rather than have them stored
 MOST_WINDOWS = 2  # that one product computes for itself

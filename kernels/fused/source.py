@@ -1,5 +1,6 @@
 """Writes a function's source. Each value is computed once, outside every loop that it does not depend on."""
 
+import functools
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
@@ -55,10 +56,8 @@ class Source:
         """Added from the left, and numbers last, where they become part of an instruction's address."""
         names = [term for term in terms if isinstance(term, str)]
         constant = sum(term for term in terms if isinstance(term, int))
-        total, *others = [*names, constant] if constant or not names else names
-        for other in others:
-            total = self.let("{} + {}", total, other)
-        return total
+        ordered: list[Term] = [*names, constant] if constant or not names else [*names]
+        return functools.reduce(lambda total, term: self.let("{} + {}", total, term), ordered)
 
     def times(self, term: Term, factor: Term) -> Term:
         if isinstance(term, int) and isinstance(factor, int):

@@ -142,7 +142,7 @@ class Tiles:
     def place(self, at: Pixels, axis: int) -> Term:
         return self.plus(self._origin(at, axis), self._lane(at, axis), self._move(at, axis), (at.dy, at.dx)[axis])
 
-    def _flat(self, at: Pixels) -> tuple[Term, str, str]:
+    def _flat(self, at: Pixels) -> tuple[Term, Term, Term]:
         """A tile's first pixel, its lanes, and the pixels of a sample."""
         count = self.let("{}.to(tl.int64) * {}", self.size(0, at.level), self.size(1, at.level))
         return self.let("{}.to(tl.int64) * {}", at.tile, self.shape.pixels), self.down(self.shape.pixels), count
@@ -167,18 +167,20 @@ class Tiles:
     def _address(self, home: Home, at: Pixels, chunk: Chunk) -> Term:
         plus, times, parameter = self.plus, self.times, self.source.parameter
         tensor, pitch = parameter(home.tensor), home.layout.pitch
-        columns, start = times(self.across(chunk.width), home.part.step), times(chunk.start, home.part.step)
+        columns: Term = self.across(chunk.width)
         if at != at.first and home.layout.dtype.itemsize < 4 and chunk.width > 1:
-            columns = self.let("tl.max_contiguous({}, (1, 4))", columns)  # as many to a thread as of the weights
+            # A thread takes as many channels as it does of the weights.
+            columns = self.let("tl.multiple_of(tl.max_contiguous({}, (1, 4)), (1, 4))", columns)
+        columns, start = times(columns, home.part.step), times(chunk.start, home.part.step)
         if pitch is None:
             assert isinstance(home.tensor, Given)
             strides = [parameter(Stride(home.tensor, axis)) for axis in range(3 if home.layout.planar else 4)]
-            sample, channel, row, column, *_ = *(self.let("{}.to(tl.int64)", stride) for stride in strides), 1
-            pixels = plus(times(self.sample, sample), times(self.place(at, 0), row), times(self.place(at, 1), column))
+            sample, channel, down, column, *_ = *(self.let("{}.to(tl.int64)", stride) for stride in strides), 1
+            pixels = plus(times(self.sample, sample), times(self.place(at, 0), down), times(self.place(at, 1), column))
             return plus(tensor, pixels, times(plus(columns, start, home.part.start), channel))
         if not self.shape.rows:
             first, lane, count = self._flat(at)
-            corner, offset, sideways = plus(times(self.sample, count), first), lane, []
+            corner, offset, sideways = plus(times(self.sample, count), first), lane, list[Term]()
         else:
             height, width = self.size(0, at.level), self.size(1, at.level)
             corner = plus(times(plus(times(self.sample, height), self._origin(at, 0)), width), self._origin(at, 1))
