@@ -2,6 +2,8 @@ from . import io as io
 from . import metrics as metrics
 from . import nn as nn
 from . import plots as plots
+from .calibration import CameraMismatch as CameraMismatch
+from .calibration import Correction as Correction
 from .models.checkpoints import load as load
 from .models.checkpoints import save as save
 from .models.complexity import complexity as complexity

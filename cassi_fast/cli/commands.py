@@ -42,6 +42,9 @@ def reconstruct(
     device: o.Device = None,
     precision: o.Precision = None,
     wait: o.Wait = False,
+    check: Annotated[
+        bool, o.option(o.CAMERA, "Check the camera against the frames and correct it, or take it as given.")
+    ] = True,
     bands: o.Bands = None,
     step: o.Step = None,
     offsets: o.Offsets = None,

@@ -83,17 +83,24 @@ def camera_for_frame(
     if not fills_frame and spread != extra:
         raise ValueError(f"{misfit}: the {len(offsets)} bands from {source} add {spread} pixels, not {extra}")
 
-    wavelengths, note = asked.wavelengths, ""
+    wavelengths = asked.wavelengths
     if wavelengths is None and known and known.bands == len(offsets):
         wavelengths = known.wavelengths
-    if wavelengths is None and offsets == band_offsets(len(BENCHMARK_WAVELENGTHS), KNOWN_STEP, None):
-        wavelengths, note = BENCHMARK_WAVELENGTHS, " assumed, as on the benchmark camera (see --wavelengths)"
     camera = CASSI(mask, offsets=offsets, axis=axis, sheared=fills_frame and spread > 0, wavelengths=wavelengths)
     steps = np.diff(offsets).round(6)
     dispersion = f"step {steps[0]:g}" if len(set(steps)) == 1 else f"offsets up to {max(offsets):g}"
-    spectrum = f"{wavelengths[0]:g}–{wavelengths[-1]:g} nm{note}" if wavelengths is not None else "wavelengths unknown"
+    spectrum = "wavelengths unknown"
+    if shown := likely_wavelengths(camera):
+        note = "" if camera.wavelengths else " assumed for pictures, as on the benchmark camera (see --wavelengths)"
+        spectrum = f"{shown[0]:g}–{shown[-1]:g} nm{note}"
     scene = f"{describe(camera.scene_shape)} × {camera.bands} bands"
     return camera, f"{scene}, {dispersion} along the {axis}, from {source}; {spectrum}"
+
+
+def likely_wavelengths(camera: CASSI) -> tuple[float, ...] | None:
+    """The camera's own, or the benchmark's if it has that geometry. A guess may colour a picture, but is no fact."""
+    is_benchmark = camera.offsets == band_offsets(len(BENCHMARK_WAVELENGTHS), KNOWN_STEP, None)
+    return camera.wavelengths or (BENCHMARK_WAVELENGTHS if is_benchmark else None)
 
 
 def camera_for_scene(

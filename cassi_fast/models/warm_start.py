@@ -13,7 +13,7 @@ from cassi_fast.models.interface import Network
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.physics.checks import four_axes
 from cassi_fast.solvers.methods import SpectralTV
-from cassi_fast.solvers.solver import Problem, Solver, constant
+from cassi_fast.solvers.solver import Solver, constant
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,9 +39,6 @@ class _InModel(WarmStart):
     ROUND: ClassVar[int] = sys.maxsize
     replayable: ClassVar[bool] = False
     BRIGHTEST: ClassVar[float] = math.inf  # a model's frames come in any units
-
-    def replacement(self, problem: Problem, estimate: Tensor) -> None:
-        return None
 
     @constant  # equal settings share one entry
     def weights(self, bands: int) -> Tensor:
@@ -102,4 +99,4 @@ def _solve(y: Tensor, camera: CASSI, settings: WarmStart) -> Tensor:
     masks = four_axes(camera.mask).float().expand(len(y), -1, -1, -1).split(1)
     valid = torch.ones_like(frames[0], dtype=torch.bool)
     with torch.autocast(y.device.type, enabled=False):
-        return torch.stack([solver(*sample, valid)[0] for sample in zip(frames, masks, strict=True)]).to(y.dtype)
+        return torch.stack([solver(*sample, valid) for sample in zip(frames, masks, strict=True)]).to(y.dtype)

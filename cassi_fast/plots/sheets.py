@@ -27,11 +27,15 @@ def sheet(
     wavelengths: Sequence[float] | None = None,
     *,
     measurement: Any = None,
+    residual: Any = None,
     truth: Any = None,
     points: Sequence[Point] | None = None,
     title: str = "",
 ) -> Figure:
-    """A matplotlib figure of a cube (L, H, W), with the spectra at ``points`` (row, column) or at distinct colours."""
+    """A matplotlib figure of a cube (L, H, W), with the spectra at ``points`` (row, column) or at distinct colours.
+
+    ``residual`` is the measurement less its prediction from the cube.
+    """
     cube, truth = as_array(cube), None if truth is None else as_array(truth)
     if truth is not None and truth.shape != cube.shape:
         raise ValueError(f"expected a truth of the cube's shape {cube.shape}, got {truth.shape}")
@@ -44,7 +48,7 @@ def sheet(
     check_points(points, cube.shape[1:])
 
     aspect = float(np.clip(cube.shape[1] / cube.shape[2], 0.6, 1.3))
-    columns = len(views) + (measurement is not None) + 1
+    columns = len(views) + (measurement is not None) + (residual is not None) + 1
     top, strip = (aspect * (WIDTH - GAP) / count for count in (columns, BANDS_SHOWN))
     strips = len(views) * (strip + CAPTION)
     page = _Page(CAPTION + top + CAPTION + AXIS_LABELS + strips + GAP + (AXIS_LABELS if truth is not None else 0))
@@ -56,6 +60,12 @@ def sheet(
         frame = as_array(measurement)
         shades = (shrunk(frame, PANEL_PIXELS) / highlight(frame)).clip(0, 1)
         _show(panels.pop(0), encode(shades)[..., None].repeat(3, -1), "Measurement")
+    if residual is not None:
+        missed = as_array(residual)
+        stride = max(1, max(missed.shape) // PANEL_PIXELS)  # means would cancel the mask's pattern
+        limit = highlight(np.abs(missed))
+        caption = f"Residual, ±{limit:.2g}"
+        _show(panels.pop(0), missed[::stride, ::stride], caption, cmap="RdBu_r", vmin=-limit, vmax=limit)
     exposure = highlight(reference.max(-1))
     for axes, (caption, view) in zip(panels, views.items(), strict=False):
         _show(axes, encode(shrunk(view, PANEL_PIXELS) / exposure), caption)

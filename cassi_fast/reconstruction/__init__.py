@@ -2,5 +2,6 @@
 
 from .choosing import Weights
 from .reconstructor import Reconstructor, reconstruct
+from .reports import Report
 
-__all__ = ["Reconstructor", "Weights", "reconstruct"]
+__all__ = ["Reconstructor", "Report", "Weights", "reconstruct"]

@@ -14,6 +14,7 @@ from cassi_fast.models.registry import NETWORKS
 from cassi_fast.ops.replay import tensors_of
 from cassi_fast.physics.camera import CASSI
 
+from .default import Default
 from .inference import Fresh
 from .runners import Learned, Runner, TrainingFree, method_name
 from .starter import bands_share_a_pattern, starter_for
@@ -49,10 +50,13 @@ def choose_runner(
         return Learned(model, camera, store.inference(model, camera))
     wants_starter = method == "ldm-dun" or (method is None and not options and bands_share_a_pattern(camera))
     if wants_starter and (starter := starter_for(camera, device, store)):
-        return starter
+        return starter if method else Default(camera, starter)
     if method in NETWORKS:
         raise ValueError(f"expected weights for {method}, got none, and none that fit this camera are built in")
-    return TrainingFree(_settings(method or solvers.DEFAULT_METHOD, options), camera)
+    settings = _settings(method or solvers.DEFAULT_METHOD, options)
+    if method is None and isinstance(settings, solvers.SpectralTV):
+        return Default(camera, settings)
+    return TrainingFree(settings, camera)
 
 
 def _settings(method: str, options: dict[str, Any]) -> solvers.Method:

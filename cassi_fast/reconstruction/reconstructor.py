@@ -1,14 +1,15 @@
-"""`reconstruct`, and the `Reconstructor` that takes a batch of frames through a method."""
+"""`reconstruct`, and its pipeline: check the input, scale the mask, check the camera, run the method, report."""
 
 import contextlib
 import functools
 import logging
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cassi_fast.calibration import Correction, Finding, check_camera
 from cassi_fast.ops.backends import existing_device
 from cassi_fast.ops.replay import tensors_of
 from cassi_fast.physics.camera import CASSI
@@ -17,9 +18,11 @@ from cassi_fast.solvers import Progress
 from .checks import checked_frames, scaled_masks
 from .choosing import Weights, choose_runner
 from .inference import Fresh, Kept
+from .reports import Report
 from .runners import Learned
 
 Array = TypeVar("Array", Tensor, np.ndarray)
+Check = bool | Literal["once"] | None
 
 PRECISIONS = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
@@ -33,6 +36,7 @@ def reconstruct(
     method: str | None = None,
     weights: Weights | None = None,
     stages: int | None = None,
+    check: Check = None,
     valid: Tensor | np.ndarray | None = None,
     progress: Progress | None = None,
     **options: Any,
@@ -45,7 +49,7 @@ def reconstruct(
     >>> reconstruct(camera(torch.ones(4, 16, 16)), camera, method="gap-tv").shape
     torch.Size([4, 16, 16])
     """
-    reconstructor = _OneCall(camera, method=method, weights=weights, stages=stages, **options)
+    reconstructor = _OneCall(camera, method=method, weights=weights, stages=stages, check=check, **options)
     return reconstructor(y, valid=valid, progress=progress)
 
 
@@ -60,14 +64,16 @@ class Reconstructor:
         weights: a checkpoint's path, or any module with ``forward(y, camera)``. It runs in evaluation mode. Later
             changes to a model that is on ``device`` are followed.
         stages: for published checkpoints that do not record their number of stages.
+        check: whether to check the camera against each frame, correct it where the evidence is clear, and raise
+            `CameraMismatch` if it does not belong to the frame. By default that is done unless a method or weights are
+            named. With "once", optics that one frame has shown are kept for all later ones that they fit.
         device: where to compute. By default a given model's device, or else a GPU if there is one.
         precision: "float32", "float16" or "bfloat16", for a network or denoiser. By default, as autocast says.
         options: the settings of a training-free method, such as ``iterations`` and ``weight``.
 
     Attributes:
         method: the method that was chosen.
-        methods_used: the method behind each cube of the last call. A frame with sharp spectral lines gets "gap-tv" in
-            place of "spectral-tv" or the starter weights.
+        reports: a `Report` on each cube of the last call.
     """
 
     _store = Fresh()
@@ -79,6 +85,7 @@ class Reconstructor:
         method: str | None = None,
         weights: Weights | None = None,
         stages: int | None = None,
+        check: Check = None,
         device: torch.device | str | None = None,
         precision: str | torch.dtype | None = None,
         **options: Any,
@@ -89,14 +96,23 @@ class Reconstructor:
             raise ValueError(f"expected a mask with pixels, got one of shape {tuple(camera.mask.shape)}")
         if precision not in (None, *PRECISIONS, *PRECISIONS.values()):
             raise ValueError(f"expected one of the precisions {', '.join(PRECISIONS)}, got {precision!r}")
+        if check not in (None, True, False, "once"):
+            raise ValueError(f"expected check to be True, False or 'once', got {check!r}")
         self.camera = camera
+        self._check = method is None and weights is None if check is None else check
+        self._known = Correction()
         self.device = _device(device, camera, weights)
         self._precision = PRECISIONS[precision] if isinstance(precision, str) else precision
         self._runner = choose_runner(camera, method, weights, stages, options, self.device, self._store)
         self.method, self.model = self._runner.method, self._runner.model
-        self.methods_used: list[str] = []
-        chosen: dict[str, Any] = {"method": self.method} if weights is None else {"weights": self.model}
+        self.reports: list[Report] = []
+        chosen = {"method": method, "weights": None if weights is None else self.model, "check": check}
         self._arguments = {"camera": camera, "precision": precision, "device": self.device, **chosen, **options}
+
+    @property
+    def methods_used(self) -> list[str]:
+        """The method behind each cube of the last call. The default gives a frame with spectral lines to "gap-tv"."""
+        return [report.method for report in self.reports]
 
     @torch.no_grad()
     def __call__(
@@ -112,32 +128,44 @@ class Reconstructor:
         frames, usable = checked_frames(y, valid, self.camera)
         masks, mask_scales = scaled_masks(self.camera, len(frames), self._runner.mask_peaks, self.device)
         cubes = frames.new_empty(len(frames), self.camera.bands, *self.camera.scene_shape)
-        steps, together = self._runner.steps, self._runner.frames_at_once(self.device)
-        methods_used: list[str] = []
+        steps, together = self._runner.steps, 1 if self._check else self._runner.frames_at_once(self.device)
+        reports: list[Report] = []
 
-        def report_from(frame: int, done: int, _: int) -> None:
+        def advance_from(frame: int, done: int, _: int) -> None:
             if progress:
                 progress(frame * steps + done, len(frames) * steps)
 
         for first in range(0, len(frames), together):
             part = slice(first, first + together)
             mask_part = part if len(masks) > 1 else slice(1)
-            report = functools.partial(report_from, first)
+            advance = functools.partial(advance_from, first)
+            frame, kept = frames[part].to(self.device), usable[part].to(self.device)
+            frame, kept, camera, finding = self._corrected(frame, kept, self.camera.with_mask(masks[mask_part]))
             with self.autocast():
-                arguments = frames[part].to(self.device), masks[mask_part], usable[part].to(self.device)
-                result, method = self._runner(*arguments, report)
-            if method != self.method:
-                log.warning("a frame has sharp spectral lines, so %s takes the place of %s", method, self.method)
+                result, method = self._runner(frame, camera.mask, kept, advance)
+            residuals = (frame - camera(result)).mul_(kept).to(frames.device)
             if not result.div_(mask_scales[mask_part]).sum((2, 3)).isfinite().all():
                 raise ValueError(f"expected finite values from {method}, got NaN or infinity")
             cubes[part] = result
-            methods_used += [method] * len(result)
+            reports += [Report.of(method, finding, *pair) for pair in zip(frame, residuals, strict=True)]
             if self.model is not None:
-                report(len(result), 1)
+                advance(len(result), 1)
 
-        self.methods_used = methods_used
+        self.reports = reports
         cubes = cubes if y.ndim == 3 else cubes[0]
         return cubes if isinstance(y, Tensor) else cubes.numpy()
+
+    def _corrected(self, y: Tensor, valid: Tensor, camera: CASSI) -> tuple[Tensor, Tensor, CASSI, Finding | None]:
+        """The frame without its pedestal, its usable pixels, the camera that really took it, and the evidence."""
+        finding = check_camera(y[0], valid[0], camera, self._known) if self._check else None
+        if finding is None or not (correction := finding.correction):
+            return y, valid, camera, finding
+        was_asked_for = self._arguments["check"] is not None
+        log.log(logging.INFO if was_asked_for else logging.WARNING, "the camera was corrected: %s", finding)
+        if self._check == "once":
+            self._known = correction.optics
+        valid = valid & ~correction.blind_pixels(camera)
+        return (y - correction.pedestal).mul_(valid), valid, correction.applied_to(camera), finding
 
     @torch.no_grad()
     def as_published(self, y: Tensor) -> Tensor:

@@ -10,7 +10,17 @@ from cassi_fast.models.registry import NETWORKS
 from cassi_fast.models.warm_start import WarmStarted
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.solvers import DEFAULT_METHOD, METHODS, Method, Progress, Solver
-from cassi_fast.solvers.exposure import TYPICAL_BRIGHTNESS, Range, brightness, divisor, explained, isolated, peak
+from cassi_fast.solvers.exposure import (
+    TYPICAL_BRIGHTNESS,
+    Range,
+    brightness,
+    divisor,
+    eased_divisor,
+    explained,
+    filled,
+    isolated,
+    peak,
+)
 
 from .inference import GPU_VOXELS, Inference
 
@@ -42,18 +52,19 @@ class TrainingFree(Runner):
     def __call__(self, y: Tensor, mask: Tensor, valid: Tensor, progress: Progress | None = None) -> tuple[Tensor, str]:
         camera = self._camera.with_mask(mask)
 
-        def solve(valid: Tensor, level: Tensor, progress: Progress | None) -> tuple[Tensor, Method]:
+        def solve(valid: Tensor, level: Tensor, progress: Progress | None) -> Tensor:
             scale = divisor(level[0], TYPICAL_BRIGHTNESS)
-            cube, used = self._solver(y[0] * valid[0] / scale, mask, valid[0], progress)
-            return cube.mul_(scale * (level[0] > 0))[None], used
+            return self._solver(filled(y, valid)[0] / scale, mask, valid[0], progress).mul_(scale * (level[0] > 0))[
+                None
+            ]
 
         level = brightness(y, camera, valid)
-        cube, used = solve(valid, level, progress)
-        if used.resists_outliers:
+        cube = solve(valid, level, progress)
+        if self._solver.method.resists_outliers:
             kept = valid & ~isolated(valid & ~explained(y, camera(cube)))
             if level > MISLED * (true_level := brightness(y * kept, camera, kept)):
-                cube, used = solve(kept, true_level, None)
-        return cube, used.name
+                cube = solve(kept, true_level, None)
+        return cube, self.method
 
 
 def method_name(model: nn.Module) -> str:
@@ -72,7 +83,7 @@ class Learned(Runner):
 
     def __init__(self, model: nn.Module, camera: CASSI, inference: Inference, settings: Method | None = None) -> None:
         self.model, self.method, self.inference = model, method_name(model), inference
-        self._camera, self._solve = camera, TrainingFree(settings or METHODS[DEFAULT_METHOD](), camera)
+        self._camera, self.solve = camera, TrainingFree(settings or METHODS[DEFAULT_METHOD](), camera)
         self.scales_by_peak = (config := config_of(model)) is not None and config.scaling == "peak"
 
     def frames_at_once(self, device: torch.device) -> int:
@@ -83,14 +94,14 @@ class Learned(Runner):
         if not valid.all():
             # A network cannot skip pixels, and their neighbours saw other parts of the mask: a solver predicts them.
             samples = zip(y.split(1), mask.expand(len(y), -1, -1, -1).split(1), valid.split(1), strict=True)
-            solved = torch.cat([self._solve(*sample)[0] for sample in samples])
+            solved = torch.cat([self.solve(*sample)[0] for sample in samples])
             y = torch.where(valid, y, self._camera.with_mask(mask)(solved))
         return self._infer(y, mask), self.method
 
     def _infer(self, y: Tensor, mask: Tensor, start: Tensor | None = None) -> Tensor:
         camera, by_peak = self._camera.with_mask(mask), self.scales_by_peak
         level = peak(y.abs()) if by_peak else brightness(y, camera, torch.ones_like(y, dtype=torch.bool))
-        scale = divisor(level, 1) if by_peak else divisor(level, TYPICAL_BRIGHTNESS, self.brightnesses)
+        scale = divisor(level, 1) if by_peak else eased_divisor(level, TYPICAL_BRIGHTNESS, self.brightnesses)
         y, starts = y / scale, [] if start is None else [start.div_(scale[:, None])]
         cubes = self.inference(y, mask, *starts)
         if by_peak:  # the network never saw the exposure, so the gain that explains y best restores it

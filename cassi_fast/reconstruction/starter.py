@@ -1,4 +1,4 @@
-"""The built-in weights. They have met neither outliers nor spectral lines, so their warm start looks out for both."""
+"""The built-in weights. They have met no outliers, so their warm start looks out for those."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -8,9 +8,8 @@ from torch import Tensor
 
 from cassi_fast.models.warm_start import WarmStart, WarmStarted
 from cassi_fast.physics.camera import CASSI
-from cassi_fast.solvers import Method, Progress
+from cassi_fast.solvers import Progress
 from cassi_fast.solvers.exposure import explained
-from cassi_fast.solvers.methods import GAPTV
 from cassi_fast.solvers.solver import Problem
 
 from .inference import Fresh, Inference
@@ -21,32 +20,31 @@ STARTER_WEIGHTS = Path(__file__).parents[1] / "weights" / "starter.safetensors"
 
 @dataclass(frozen=True, kw_only=True)
 class _WatchfulStart(WarmStart):
-    """On a frame without outliers or lines, this is exactly the model's own warm start."""
+    """On a frame without outliers, this is exactly the model's own warm start."""
 
     def revised(self, problem: Problem, estimate: Tensor, done: int) -> Problem:
         if done < self.iterations / 2:  # too early to tell an outlier from detail that is yet to be resolved
             return problem
         return problem._replace(inverse=problem.inverse * explained(problem.y, problem.camera(estimate)))
 
-    def replacement(self, problem: Problem, estimate: Tensor) -> Method | None:
-        return super().replacement(problem, estimate) and GAPTV()  # no network follows, so it gets its own defaults
-
 
 class Starter(Learned):
     mask_peaks = brightnesses = None
 
     def __init__(self, model: WarmStarted, camera: CASSI, inference: Inference) -> None:
-        super().__init__(model, camera, inference, _WatchfulStart(**asdict(model.solver)))
+        self.settings = _WatchfulStart(**asdict(model.solver))
+        super().__init__(model, camera, inference, self.settings)
 
     def frames_at_once(self, device: torch.device) -> int:
         return 1
 
     def __call__(self, y: Tensor, mask: Tensor, valid: Tensor, progress: Progress | None = None) -> tuple[Tensor, str]:
-        start, method = self._solve(y, mask, valid)
-        if method != self._solve.method:
-            return start, method
+        return self.finish(y, mask, valid, self.solve(y, mask, valid)[0]), self.method
+
+    def finish(self, y: Tensor, mask: Tensor, valid: Tensor, start: Tensor) -> Tensor:
+        """The network's cube, from the one that ``solve`` gave."""
         predicted = self._camera.with_mask(mask)(start)
-        return self._infer(torch.where(valid & explained(y, predicted), y, predicted), mask, start), self.method
+        return self._infer(torch.where(valid & explained(y, predicted), y, predicted), mask, start)
 
 
 def starter_for(camera: CASSI, device: torch.device, store: Fresh) -> Starter | None:

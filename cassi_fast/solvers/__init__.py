@@ -6,4 +6,4 @@ from .solver import Method, Progress, Solver
 METHODS: dict[str, type[Method]] = {method.name: method for method in (SpectralTV, GAPTV, ADMMTV, TwIST, PlugAndPlay)}
 DEFAULT_METHOD = SpectralTV.name
 
-__all__ = ["DEFAULT_METHOD", "METHODS", "Method", "Progress", "Solver"]
+__all__ = ["DEFAULT_METHOD", "GAPTV", "METHODS", "Method", "Progress", "Solver", "SpectralTV"]

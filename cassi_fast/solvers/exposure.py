@@ -15,9 +15,10 @@ OUTLIER = 0.1  # a pixel that a solver misses by this share of the frame's brigh
 
 def brightness(y: Tensor, camera: CASSI, valid: Tensor) -> Tensor:
     """The scene's grey level in the brightest patch of each frame, (B, 1, 1). ``y`` is 0 where it is not ``valid``."""
-    signal, flat = (avg_pool2d(image.abs(), PATCH, ceil_mode=True) for image in (y, flat_field(camera) * valid))
+    images = y.abs(), flat_field(camera).abs() * valid, valid.float().expand_as(y)
+    signal, flat, kept = (avg_pool2d(image, PATCH, ceil_mode=True) for image in images)
     # Patches that get little light, as at the detector's ends, would mostly report their noise.
-    return peak(signal / flat.clamp_min(peak(flat) / 2)).nan_to_num(0, 0)
+    return peak(signal / flat.maximum(peak(flat) / 2 * kept.clamp_min(0.5))).nan_to_num(0, 0)
 
 
 def explained(y: Tensor, predicted: Tensor) -> Tensor:
@@ -29,6 +30,14 @@ def isolated(pixels: Tensor) -> Tensor:
     """Those of the pixels (1, H, W') that are under a third of their neighbourhood, unlike those of a spectral line."""
     share = avg_pool2d(pixels.float(), (1, 7), 1, (0, 3))
     return pixels & (avg_pool2d(share, (7, 1), 1, (3, 0)) < 1 / 3)
+
+
+def filled(y: Tensor, valid: Tensor) -> Tensor:
+    """Frames (1, H, W') with the mean of the valid neighbours at the other pixels. Holes would spoil a first guess."""
+    if valid.all():
+        return y
+    light, share = (avg_pool2d(image, 7, 1, 3) for image in (y * valid, valid.float()))
+    return torch.where(valid, y, light / share.clamp_min(1e-3))
 
 
 def peak(images: Tensor) -> Tensor:
@@ -47,3 +56,11 @@ def divisor(level: Tensor, target: float, accepted: Range | None = None) -> Tens
     """What takes ``level`` to ``target``; 1 for a level of 0, and for one within the ``accepted`` range."""
     low, high = accepted or (0, 0)
     return torch.where((level == 0) | ((low <= level) & (level <= high)), 1, level / target)
+
+
+def eased_divisor(level: Tensor, target: float, accepted: Range | None) -> Tensor:
+    """`divisor` without its jumps: that comes into force gradually, over a factor of two beyond the range."""
+    if accepted is None:
+        return divisor(level, target)
+    octaves = (level / level.clamp(*accepted)).log2().abs()
+    return divisor(level, target) ** octaves.clamp_max(1)

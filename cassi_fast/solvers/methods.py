@@ -139,8 +139,6 @@ class SpectralTV(Method):
     resists_outliers: ClassVar[bool] = True
     # A hot pixel where little light falls makes a first guess far above this, which the iterations would never undo.
     BRIGHTEST: ClassVar[float] = 4 * TYPICAL_BRIGHTNESS
-    UNEXPLAINED: ClassVar[float] = 0.05  # see `replacement`; real captures of ordinary scenes stay below 0.045
-    COHERENT: ClassVar[float] = 8.0  # and below 5
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -148,16 +146,16 @@ class SpectralTV(Method):
         if self.components is not None:
             self._require("components", whole=True)
 
-    def _kept(self, bands: int) -> int:
+    def kept(self, bands: int) -> int:
         return min(bands, self.components or max(self.fewest, round(self.share * bands)))
 
     def weights(self, bands: int) -> Tensor:
-        kept = self._kept(bands)
+        kept = self.kept(bands)
         return super().weights(kept).mul_(torch.arange(1, kept + 1) ** self.growth)
 
     def start(self, problem: Problem, guess: Tensor) -> State:
         guess.clamp_(-self.BRIGHTEST, self.BRIGHTEST)
-        components = torch.empty_like(guess[: self._kept(len(guess))])
+        components = torch.empty_like(guess[: self.kept(len(guess))])
         return guess, guess.clone(), torch.empty_like(guess), components, torch.zeros_like(problem.y)
 
     def step(self, problem: Problem, state: State, weights: Tensor) -> State:
@@ -181,20 +179,6 @@ class SpectralTV(Method):
         noise = interpolate(avg_pool2d(size, self.noise_patch, ceil_mode=True), excess.shape, mode="bilinear")[0, 0]
         trust = problem.gram.clamp_max(usual).sqrt_().mul_(self.hardest_pull / usual)
         return trust.div_(noise.div_(self.noise * usual.sqrt()).add_(1))
-
-    def replacement(self, problem: Problem, estimate: Tensor) -> Method | None:
-        """GAP-TV for spectral lines, such as a laser's. They leave a large residual with one band's mask pattern."""
-        if self.components is not None or self._kept(len(estimate)) == len(estimate):
-            return None
-        excess = problem.excess(estimate).mul_(problem.inverse > 0)
-        if excess.abs().sum() <= self.UNEXPLAINED * problem.y.abs().sum():
-            return None
-        spread = problem.camera.adjoint(excess)
-        patches = avg_pool2d(spread, PATCH, ceil_mode=True, divisor_override=1)
-        coherence = patches.square().sum((1, 2)) / spread.square_().sum((1, 2))  # about 1 for noise
-        if not (coherence > self.COHERENT).any():
-            return None
-        return GAPTV(iterations=self.iterations, tolerance=self.tolerance, penalty=self.penalty)
 
 
 @constant

@@ -98,10 +98,6 @@ class Method(ABC):
         """The problem for the next round, after ``done`` iterations."""
         return problem
 
-    def replacement(self, problem: Problem, estimate: Tensor) -> "Method | None":
-        """Another method to start again with, if ``estimate`` shows that this one does not suit the scene."""
-        return None
-
 
 class Solver:
     """Runs a method on one frame after another, for cameras with the geometry of ``camera``."""
@@ -112,13 +108,11 @@ class Solver:
         iterate = functools.partial(_iterate, method, camera)  # a bound method would tie the graphs into a cycle
         self._advance = Replay(iterate) if method.replayable else iterate
 
-    def __call__(
-        self, y: Tensor, mask: Tensor, valid: Tensor, progress: Progress | None = None
-    ) -> tuple[Tensor, Method]:
-        """The cube (L, H, W) behind ``y``, and the method that it came from: this one or its replacement.
+    def __call__(self, y: Tensor, mask: Tensor, valid: Tensor, progress: Progress | None = None) -> Tensor:
+        """The cube (L, H, W) behind ``y``, of which only the first guess reads the pixels that are not ``valid``.
 
-        ``y`` is 0 wherever it is not ``valid``, and ``mask`` has four axes. The weights suit a mask with a peak of 1
-        and a scene in about [0, 1]; `cassi_fast.reconstruct` sees to both.
+        ``mask`` has four axes. The weights suit a mask with a peak of 1 and a scene in about [0, 1];
+        `cassi_fast.reconstruct` sees to both.
         """
         method, camera = self.method, self._geometry.with_mask(mask)
         # The row sums of |Φ||Φ|ᵀ: ΦΦᵀ itself for whole offsets, and a safe bound on it for fractional ones.
@@ -141,10 +135,7 @@ class Solver:
                 break
             previous.copy_(state[0])
             current = method.revised(problem, state[0], done)
-        if replacement := method.replacement(problem, state[0]):
-            del state, previous
-            return Solver(replacement, camera)(y, mask, valid)
-        return state[0], method
+        return state[0]
 
 
 def _iterate(

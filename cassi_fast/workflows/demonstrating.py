@@ -56,10 +56,11 @@ def demo(
     result = Demo(reconstructor.methods_used[0], time.perf_counter() - start, float(metrics.psnr(cube, truth)), path)
 
     title = f"{TITLE}: {result.method}, PSNR {result.psnr:.1f} dB"
-    plots.save(
-        plots.sheet(cube, camera.wavelengths, measurement=frame, truth=truth, title=title), path, overwrite=overwrite
-    )
-    log.info("reconstructed in %.2f s, PSNR %.2f dB, picture: %s", result.seconds, result.psnr, path.resolve())
+    (report,) = reconstructor.reports
+    sheet = plots.sheet(cube, camera.wavelengths, measurement=frame, residual=report.residual, truth=truth, title=title)
+    plots.save(sheet, path, overwrite=overwrite)
+    scores = f"PSNR {result.psnr:.2f} dB, residual {report.misfit:.1%}"
+    log.info("reconstructed in %.2f s, %s, picture: %s", result.seconds, scores, path.resolve())
     return result
 
 

@@ -13,7 +13,7 @@ from cassi_fast import metrics, plots
 from cassi_fast.io import Cube, atomic_write, find_cubes, find_frames, read_cube
 from cassi_fast.io.atomic import check_suffix
 from cassi_fast.io.cube import Crop
-from cassi_fast.io.geometry import Geometry
+from cassi_fast.io.geometry import Geometry, likely_wavelengths
 from cassi_fast.io.reading import ESTIMATE_NAMES, Source
 from cassi_fast.io.writing import check_outputs
 from cassi_fast.physics.dispersion import Axis
@@ -94,7 +94,8 @@ def evaluate(
     names = _unique_names(sources)
     truths = partners(sources, truth, find_cubes, "truth") if truth else []
     frames = partners(sources, measurement, find_frames, "measurement") if measurement else []
-    solve = Method(weights, stages, network, model, method=method, device=device, precision=precision)
+    # The frames that it reconstructs come from the very camera that it is given.
+    solve = Method(weights, stages, network, model, method=method, device=device, precision=precision, check=False)
     sheets = [Path(pictures, f"{name}.png") for name in names] if pictures else []
     if out is not None:
         check_suffix(Path(out), (".csv", ".json"))
@@ -122,7 +123,7 @@ def evaluate(
         camera = cameras(scene)
         frame = camera(torch.from_numpy(scene.data))
         cube = solve(camera).as_published(frame) if protocol else solve(camera)(frame)
-        return _Case(Cube(cube.numpy(), camera.wavelengths), scene.data, frame.numpy())
+        return _Case(Cube(cube.numpy(), likely_wavelengths(camera)), scene.data, frame.numpy())
 
     def stored(index: int) -> _Case:
         own_wavelengths = resample if truths else wavelengths

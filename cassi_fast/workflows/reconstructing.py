@@ -8,7 +8,7 @@ from typing import Any
 from cassi_fast import plots
 from cassi_fast.io import Cube, find_frames, write_cube
 from cassi_fast.io.cube import Crop, in_nanometres
-from cassi_fast.io.geometry import Geometry
+from cassi_fast.io.geometry import Geometry, likely_wavelengths
 from cassi_fast.io.reading import Source, split_source
 from cassi_fast.io.writing import check_outputs
 from cassi_fast.physics.dispersion import Axis
@@ -33,6 +33,7 @@ def reconstruct_files(
     model: dict[str, Any] | None = None,
     device: str | None = None,
     precision: str | None = None,
+    check: bool = True,
     bands: int | None = None,
     step: float | None = None,
     offsets: Sequence[float] | None = None,
@@ -52,11 +53,13 @@ def reconstruct_files(
 
     ``options`` are the settings of a training-free method, such as ``iterations``. For a file with the weights of a
     network of your own, ``network`` is its ``module:Class``, and ``model`` has keywords that the file lacks.
+    Whatever the method, the camera is checked against the frames and corrected, unless ``check`` is false.
     """
     calibration = [source for source in (mask, dark, bad_pixels) if source is not None]
     sources = listed(measurements, lambda source: find_frames(source, but=calibration))
     outputs = output_paths(sources, out, format)
     pictures = [_picture_path(output, source) for output, source in zip(outputs, sources, strict=True) if picture]
+    options["check"] = "once" if check else False
     solve = Method(weights, stages, network, model, method=method, device=device, precision=precision, **options)
     check_outputs(outputs + pictures, [*sources, *calibration, solve.weights_file], overwrite)
     captures = Captures(
@@ -77,14 +80,21 @@ def reconstruct_files(
         start = time.perf_counter()
         cube = Cube(reconstructor(frame, valid=valid), camera.wavelengths)
         seconds = time.perf_counter() - start
+        (report,) = reconstructor.reports
+        if check:
+            log.info("check: %s", report.finding or "the frame and the mask show too little to check the camera")
         if picture:
-            title = f"{name_of(sources[index])}, {reconstructor.methods_used[0]}"
-            sheet = plots.sheet(cube.data, cube.wavelengths, measurement=frame, points=points, title=title)
+            shown = likely_wavelengths(camera)
+            assumed = "" if shown == camera.wavelengths else ", wavelengths assumed"
+            title = f"{name_of(sources[index])}, {report.method}, residual {report.misfit:.1%}{assumed}"
+            sheet = plots.sheet(
+                cube.data, shown, measurement=frame, residual=report.residual, points=points, title=title
+            )
         write_cube(outputs[index], cube, overwrite=overwrite)
         if picture:
             plots.save(sheet, pictures[index], overwrite=overwrite)
         written = f"{outputs[index]} and {pictures[index]}" if picture else outputs[index]
-        log.info("wrote %s (reconstructed in %.2f s)", written, seconds)
+        log.info("wrote %s (reconstructed in %.2f s, residual %.1f%%)", written, seconds, 100 * report.misfit)
         return outputs[index]
 
     return for_each(sources, work)

@@ -48,7 +48,7 @@ def tune_method(
         {"bands": DEFAULT_BANDS} if config is None else {"offsets": config.offsets, "axis": config.axis}
     )
     camera = CASSI(mask, **geometry)
-    reconstructor = Reconstructor(camera, method=method, weights=weights, device=card, precision=precision)
+    reconstructor = Reconstructor(camera, method=method, weights=weights, device=card, precision=precision, check=False)
     if training and reconstructor.model is None:
         raise ValueError(f"expected a network to go with --training, got the method {reconstructor.method}")
     truth = torch.linspace(0.1, 0.5, size, device=card).expand(batch, camera.bands, size, size).contiguous()

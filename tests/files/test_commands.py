@@ -366,3 +366,25 @@ def test_running_out_of_memory_is_one_line(refused, mask, scene, monkeypatch):
     np.save("frame.npy", band_sum(scene, mask))
     monkeypatch.setattr(cf.Reconstructor, "__call__", lambda *_, **__: torch.empty(2**60))
     assert "allocate memory" in refused(f"reconstruct frame.npy --mask mask.npy --out cube.npy {QUICK}")
+
+
+def test_the_command_checks_the_camera_for_every_method(run, refused, rng):
+    mask, scene = rng.random((64, 64)) < 0.5, still_life(64, WAVELENGTHS)
+    np.save("mask.npy", mask)
+    np.save("other.npy", rng.random((64, 64)) < 0.5)
+    np.save("y.npy", band_sum(scene, np.flipud(mask)))
+    said = run(f"reconstruct y.npy --mask mask.npy --out a.npy {QUICK}").out
+    assert "check: the mask's file is mirrored across" in said and "residual" in said
+    assert "check:" not in run(f"reconstruct y.npy --mask mask.npy --out b.npy --no-check {QUICK}").out
+    for name, used in (("a.npy", np.flipud(mask)), ("b.npy", mask)):
+        expected = cf.reconstruct(np.load("y.npy"), cf.CASSI(used, 6), method="gap-tv", iterations=5)
+        np.testing.assert_allclose(read_cube(name).data, expected, atol=1e-5)
+    assert "--no-check" in refused(f"reconstruct y.npy --mask other.npy --out c.npy {QUICK}")
+
+
+def test_assumed_wavelengths_colour_the_picture_but_are_not_written(run, mask):
+    np.save("y.npy", band_sum(np.ones((28, 32, 32)), mask))
+    run("reconstruct y.npy --mask mask.npy --out cube.mat --iterations 2")
+    assert read_cube("cube.mat").wavelengths is None
+    title = Image.open("cube.png").info["Title"]
+    assert "wavelengths assumed" in title and "residual" in title

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cassi_fast.io import BENCHMARK_WAVELENGTHS
-from cassi_fast.io.geometry import Geometry, camera_for_frame, camera_for_scene
+from cassi_fast.io.geometry import Geometry, camera_for_frame, camera_for_scene, likely_wavelengths
 from tests import golden
 
 MASK = np.ones((20, 24), "f4")
@@ -50,9 +50,10 @@ def test_geometry_that_could_mislead_is_refused(frame, asked, message):
 
 def test_wavelengths_are_assumed_only_for_the_benchmark_camera():
     camera, conclusion = camera_for_frame(MASK, (20, 78), Geometry())
-    assert camera.wavelengths == BENCHMARK_WAVELENGTHS and "assumed" in conclusion
-    assert camera_for_frame(MASK, (20, 70), Geometry())[0].wavelengths is None
-    assert camera_for_frame(MASK, (20, 78), Geometry(step=-2))[0].wavelengths is None
+    assert likely_wavelengths(camera) == BENCHMARK_WAVELENGTHS and "assumed" in conclusion
+    assert camera.wavelengths is None
+    assert likely_wavelengths(camera_for_frame(MASK, (20, 70), Geometry())[0]) is None
+    assert likely_wavelengths(camera_for_frame(MASK, (20, 78), Geometry(step=-2))[0]) is None
 
 
 @pytest.mark.parametrize("axis", ["width", "height"])

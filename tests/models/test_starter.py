@@ -67,8 +67,9 @@ def test_hot_and_dead_pixels_cost_no_quality_and_seldom_a_second_solve(scene, mo
     damaged = y.masked_fill(draw < share, height * y.max()).masked_fill(draw > 1 - share, 0)
     solve, calls = Solver.__call__, []
     monkeypatch.setattr(Solver, "__call__", lambda *arguments: calls.append(1) or solve(*arguments))
-    assert cf.metrics.psnr(cf.reconstruct(damaged, camera), truth) > clean - 0.5
+    assert cf.metrics.psnr(cf.reconstruct(damaged, camera, check=False), truth) > clean - 0.5
     assert len(calls) == solves
+    assert cf.metrics.psnr(cf.reconstruct(damaged, camera), truth) > clean - 0.5
 
 
 def test_an_ordinary_frame_gives_what_the_model_gives(scene):

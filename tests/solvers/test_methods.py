@@ -145,9 +145,10 @@ def test_the_default_is_far_better_than_gap_tv(noise):
 def test_the_default_resolves_a_laser_line():
     camera, _, patches = measured(28, 32, 64)
     truth = patches * (torch.arange(28) == 9)[:, None, None]
-    reconstructor = cf.Reconstructor(camera, method="spectral-tv")
+    named, reconstructor = (cf.Reconstructor(camera, method=name, iterations=100) for name in ("spectral-tv", None))
+    named(camera(truth))
     cube = reconstructor(camera(truth))
-    assert reconstructor.methods_used == ["gap-tv"]
+    assert named.methods_used == ["spectral-tv"] and reconstructor.methods_used == ["gap-tv"]
     assert error(cube, truth) < 0.15
     assert error(camera(cube), camera(truth)) < 0.01
 

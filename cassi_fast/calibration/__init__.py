@@ -1,0 +1,7 @@
+"""Checks a camera against its own frames, and finds what puts it right."""
+
+from .checking import Finding, check_camera
+from .correction import Correction
+from .searching import CameraMismatch
+
+__all__ = ["CameraMismatch", "Correction", "Finding", "check_camera"]

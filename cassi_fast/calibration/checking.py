@@ -1,0 +1,136 @@
+"""The check of a camera against one frame: a quick look, and only if that finds fault, a search and a fit."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from cassi_fast.ops.backends import backend
+from cassi_fast.physics.camera import CASSI
+
+from .correction import Correction, lengthwise
+from .fitting import Fit, direction, fitted, gain, moved, nudges, pruned, refined
+from .left_out import STRIP, Frame, Trial
+from .pattern import local_mean
+from .searching import located, refuse_another_step, refuse_if_absent
+
+SMALLEST = 32  # rows and columns of a scene that can tell anything
+FEWEST = 100  # left-out pixels, likewise
+LOOK_PIXELS, FIT_PIXELS = 7_500, 24_000
+PLAIN = 0.05  # a mask with less contrast has no pattern to go by
+HOT = 3.0  # times the 99th percentile: such pixels would upset the scale, and are no loss
+SHALLOW = 0.7  # a pattern with less of its contrast is out of place, or blurred
+UNBLURRED = 0.9  # and one with more is not blurred
+SUSPICIOUS = 0.02  # the gain that a small change has to promise
+SHARPER = 0.015  # or the share by which it has to raise the pattern's correlation
+CLEAR = 0.04  # the gain for which a correction is made
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A ``correction``, and the mean error at left-out pixels ``before`` and ``after`` it, over the frame's mean."""
+
+    correction: Correction
+    before: float
+    after: float
+
+    def __str__(self) -> str:
+        if not self.correction:
+            return f"nothing to correct (left-out pixels are missed by {self.after:.1%})"
+        return f"{self.correction} (left-out pixels are missed by {self.after:.1%} instead of {self.before:.1%})"
+
+
+def check_camera(y: Tensor, valid: Tensor, camera: CASSI, known: Correction | None = None) -> Finding | None:
+    """What one frame (H, W'), 0 where it is not ``valid``, says about a camera with one mask of peak 1.
+
+    ``known`` optics, from an earlier frame, are kept if they fit. None means that there is too little to go by.
+    """
+    if min(camera.scene_shape) < SMALLEST:
+        return None
+    # Hundreds of small steps, each of which decides the next, would leave a GPU waiting.
+    with backend(None), torch.autocast("cpu", enabled=False):
+        y, valid, mask = (lengthwise(part, camera).cpu().contiguous() for part in (y, valid, camera.window_mask()[0]))
+        sample = y.flatten()[:: 1 + y.numel() // 50_000].abs()
+        if (unit := float(sample.quantile(0.99))) == 0:
+            return None
+        valid = valid & (y.abs() < HOT * unit)
+        finding = _checked(Frame(y * valid / unit, valid, mask.detach(), camera.offsets), known or Correction())
+    if finding is None:
+        return None
+    return replace(finding, correction=replace(finding.correction, pedestal=finding.correction.pedestal * unit))
+
+
+def _checked(frame: Frame, known: Correction) -> Finding | None:
+    if (frame.mask[0] - local_mean(frame.mask[0])).std() <= PLAIN * frame.mask[0].mean():
+        return None
+    look = Trial(frame, _rows(frame, min(max(LOOK_PIXELS, frame.y.numel() // 12), FIT_PIXELS), fewest=2))
+    if look.count < FEWEST or not look.y.any():
+        return None
+    given = Fit.of(look, Correction())
+    if known and _depth_of(look, known) > SHALLOW / 2:  # a pedestal that is yet to be found flattens the pattern
+        kept = Fit.of(look, known)
+        if gain(given.errors, kept.errors).share > 0:
+            return _finding(look, given, _with_pedestal(look, kept))
+
+    is_shallow = _depth_of(look, Correction()) < SHALLOW
+    if not is_shallow and not _is_suspicious(look, given):
+        refuse_another_step(look, given)
+        return _finding(look, given, given)
+
+    trial = Trial(frame, _rows(frame, FIT_PIXELS, fewest=4))
+    given, start = Fit.of(trial, Correction()), located(frame) if is_shallow else Correction()
+    if start is None:
+        refuse_if_absent(frame)
+        return _finding(trial, given, given)
+    fit = fitted(trial, Fit.of(trial, start))
+    refuse_another_step(trial, fit)
+    if not _pattern_agrees(trial, fit.correction):
+        fit = _with_pedestal(trial, given)
+    return _finding(trial, given, _if_clear(trial, given, fit))
+
+
+def _is_suspicious(look: Trial, given: Fit) -> bool:
+    """Whether a small change helps. The pattern rules most out without a solve, but hardly shows the last two."""
+    sizes, likeness = nudges(look), look.likeness(given.correction)
+    gains = {
+        name: max(look.likeness(moved(given.correction, {name: sizes[name]}, side)) for side in (1, -1)) - likeness
+        for name in ("across", "turn", "tilt")
+        if name in sizes
+    }
+    if max(gains.values()) > SHARPER * abs(likeness):
+        return True
+    step = direction(look, given, [*(name for name in gains if gains[name] > 0), "along", "pedestal"])
+    return gain(given.errors, look.errors(moved(given.correction, step))).exceeds(SUSPICIOUS, errors=2)
+
+
+def _pattern_agrees(trial: Trial, correction: Correction) -> bool:
+    """Where a scene defeats the solver, a fainter mask makes its errors fainter. That does not fool the pattern."""
+    is_only_blur = not replace(correction.optics, spread_across=0.0, spread_along=0.0)
+    if is_only_blur and _depth_of(trial, Correction()) > UNBLURRED:
+        return False
+    return trial.likeness(correction) >= trial.likeness(Correction())
+
+
+def _with_pedestal(trial: Trial, fit: Fit) -> Fit:
+    return _if_clear(trial, fit, pruned(trial, refined(trial, fit, ["pedestal"]), ["pedestal"]), least=0)
+
+
+def _if_clear(trial: Trial, given: Fit, fit: Fit, least: float = CLEAR) -> Fit:
+    """A camera that predicts no better than the neighbouring pixels do has only been fitted to noise."""
+    is_clear = gain(given.errors, fit.errors).exceeds(least) and gain(trial.blind_errors(), fit.errors).exceeds(0)
+    return fit if is_clear else given
+
+
+def _depth_of(trial: Trial, correction: Correction) -> float:
+    """As much of the pattern's contrast as the frame may have."""
+    depth = trial.pattern.depth(trial.flat(correction))
+    return depth.share + 2 * depth.error
+
+
+def _rows(frame: Frame, pixels: int, fewest: int) -> int:
+    return STRIP * max(fewest, round(pixels / frame.y.shape[1] / STRIP))
+
+
+def _finding(trial: Trial, given: Fit, fit: Fit) -> Finding:
+    before, after = (float(errors.abs().mean() / trial.y.abs().mean()) for errors in (given.errors, fit.errors))
+    return Finding(fit.correction, before, after)
