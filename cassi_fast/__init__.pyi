@@ -25,8 +25,10 @@ from .physics.shearing import roll_bands as roll_bands
 from .physics.shearing import shear as shear
 from .physics.shearing import unshear as unshear
 from .reconstruction import Reconstructor as Reconstructor
+from .reconstruction import calibrate as calibrate
 from .reconstruction import reconstruct as reconstruct
 from .workflows.batch import BatchError as BatchError
+from .workflows.calibrating import calibrate_files as calibrate_files
 from .workflows.converting import convert as convert
 from .workflows.demonstrating import demo as demo
 from .workflows.evaluating import evaluate as evaluate

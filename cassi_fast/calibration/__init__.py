@@ -2,6 +2,7 @@
 
 from .checking import Finding, check_camera
 from .correction import Correction
+from .pooling import pooled
 from .searching import CameraMismatch
 
-__all__ = ["CameraMismatch", "Correction", "Finding", "check_camera"]
+__all__ = ["CameraMismatch", "Correction", "Finding", "check_camera", "pooled"]

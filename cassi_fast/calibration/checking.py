@@ -45,48 +45,55 @@ def check_camera(y: Tensor, valid: Tensor, camera: CASSI, known: Correction | No
 
     ``known`` optics, from an earlier frame, are kept if they fit. None means that there is too little to go by.
     """
-    if min(camera.scene_shape) < SMALLEST:
-        return None
     # Hundreds of small steps, each of which decides the next, would leave a GPU waiting.
     with backend(None), torch.autocast("cpu", enabled=False):
-        y, valid, mask = (lengthwise(part, camera).cpu().contiguous() for part in (y, valid, camera.window_mask()[0]))
-        sample = y.flatten()[:: 1 + y.numel() // 50_000].abs()
-        if (unit := float(sample.quantile(0.99))) == 0:
+        if (scaled := frame_of(y, valid, camera)) is None:
             return None
-        valid = valid & (y.abs() < HOT * unit)
-        finding = _checked(Frame(y * valid / unit, valid, mask.detach(), camera.offsets), known or Correction())
+        frame, unit = scaled
+        finding = _checked(frame, known or Correction())
     if finding is None:
         return None
     return replace(finding, correction=replace(finding.correction, pedestal=finding.correction.pedestal * unit))
 
 
+def frame_of(y: Tensor, valid: Tensor, camera: CASSI) -> tuple[Frame, float] | None:
+    """The frame on the CPU and without its hot pixels, and what it was divided by; None if it is tiny or empty."""
+    if min(camera.scene_shape) < SMALLEST:
+        return None
+    y, valid, mask = (lengthwise(part, camera).cpu().contiguous() for part in (y, valid, camera.window_mask()[0]))
+    if (unit := float(y.flatten()[:: 1 + y.numel() // 50_000].abs().quantile(0.99))) == 0:
+        return None
+    valid = valid & (y.abs() < HOT * unit)
+    return Frame(y * valid / unit, valid, mask.detach(), camera.offsets), unit
+
+
 def _checked(frame: Frame, known: Correction) -> Finding | None:
     if (frame.mask[0] - local_mean(frame.mask[0])).std() <= PLAIN * frame.mask[0].mean():
         return None
-    look = Trial(frame, _rows(frame, min(max(LOOK_PIXELS, frame.y.numel() // 12), FIT_PIXELS), fewest=2))
+    look = Trial(frame, rows_for(frame, min(max(LOOK_PIXELS, frame.y.numel() // 12), FIT_PIXELS), fewest=2))
     if look.count < FEWEST or not look.y.any():
         return None
     given = Fit.of(look, Correction())
     if known and _depth_of(look, known) > SHALLOW / 2:  # a pedestal that is yet to be found flattens the pattern
         kept = Fit.of(look, known)
         if gain(given.errors, kept.errors).share > 0:
-            return _finding(look, given, _with_pedestal(look, kept))
+            return finding_of(look, given, _with_pedestal(look, kept))
 
     is_shallow = _depth_of(look, Correction()) < SHALLOW
     if not is_shallow and not _is_suspicious(look, given):
         refuse_another_step(look, given)
-        return _finding(look, given, given)
+        return finding_of(look, given, given)
 
-    trial = Trial(frame, _rows(frame, FIT_PIXELS, fewest=4))
+    trial = Trial(frame, rows_for(frame, FIT_PIXELS, fewest=4))
     given, start = Fit.of(trial, Correction()), located(frame) if is_shallow else Correction()
     if start is None:
         refuse_if_absent(frame)
-        return _finding(trial, given, given)
+        return finding_of(trial, given, given)
     fit = fitted(trial, Fit.of(trial, start))
     refuse_another_step(trial, fit)
-    if not _pattern_agrees(trial, fit.correction):
+    if not pattern_agrees(trial, fit.correction):
         fit = _with_pedestal(trial, given)
-    return _finding(trial, given, _if_clear(trial, given, fit))
+    return finding_of(trial, given, if_clear(trial, given, fit))
 
 
 def _is_suspicious(look: Trial, given: Fit) -> bool:
@@ -103,7 +110,7 @@ def _is_suspicious(look: Trial, given: Fit) -> bool:
     return gain(given.errors, look.errors(moved(given.correction, step))).exceeds(SUSPICIOUS, errors=2)
 
 
-def _pattern_agrees(trial: Trial, correction: Correction) -> bool:
+def pattern_agrees(trial: Trial, correction: Correction) -> bool:
     """Where a scene defeats the solver, a fainter mask makes its errors fainter. That does not fool the pattern."""
     is_only_blur = not replace(correction.optics, spread_across=0.0, spread_along=0.0)
     if is_only_blur and _depth_of(trial, Correction()) > UNBLURRED:
@@ -112,10 +119,10 @@ def _pattern_agrees(trial: Trial, correction: Correction) -> bool:
 
 
 def _with_pedestal(trial: Trial, fit: Fit) -> Fit:
-    return _if_clear(trial, fit, pruned(trial, refined(trial, fit, ["pedestal"]), ["pedestal"]), least=0)
+    return if_clear(trial, fit, pruned(trial, refined(trial, fit, ["pedestal"]), ["pedestal"]), least=0)
 
 
-def _if_clear(trial: Trial, given: Fit, fit: Fit, least: float = CLEAR) -> Fit:
+def if_clear(trial: Trial, given: Fit, fit: Fit, least: float = CLEAR) -> Fit:
     """A camera that predicts no better than the neighbouring pixels do has only been fitted to noise."""
     is_clear = gain(given.errors, fit.errors).exceeds(least) and gain(trial.blind_errors(), fit.errors).exceeds(0)
     return fit if is_clear else given
@@ -127,10 +134,10 @@ def _depth_of(trial: Trial, correction: Correction) -> float:
     return depth.share + 2 * depth.error
 
 
-def _rows(frame: Frame, pixels: int, fewest: int) -> int:
+def rows_for(frame: Frame, pixels: int, fewest: int) -> int:
     return STRIP * max(fewest, round(pixels / frame.y.shape[1] / STRIP))
 
 
-def _finding(trial: Trial, given: Fit, fit: Fit) -> Finding:
+def finding_of(trial: Trial, given: Fit, fit: Fit) -> Finding:
     before, after = (float(errors.abs().mean() / trial.y.abs().mean()) for errors in (given.errors, fit.errors))
     return Finding(fit.correction, before, after)

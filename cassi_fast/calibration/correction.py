@@ -71,7 +71,10 @@ class Correction:
         return replace(self, pedestal=0.0)
 
     def applied_to(self, camera: CASSI) -> CASSI:
-        """The camera with the mask that the rig really has. The ``pedestal`` is for the caller to subtract."""
+        """The camera with the mask that the rig really has. The ``pedestal`` is for the caller to subtract.
+
+        Its ``blind`` pixels include those that see the mask beyond the edge of its file.
+        """
         if not self.optics:
             return camera
         samples = [
@@ -80,9 +83,12 @@ class Correction:
         masks = lengthwise(torch.stack(samples), camera).contiguous()
         if camera.sheared:
             masks = camera.shear(masks)
-        return camera.with_mask(masks if camera.mask.ndim == 4 else masks[0].squeeze(0))
+        corrected = camera.with_mask(masks if camera.mask.ndim == 4 else masks[0].squeeze(0))
+        blind = self._blind_pixels(camera) | (False if camera.blind is None else camera.blind)
+        corrected.blind = blind.contiguous() if blind.any() else None
+        return corrected
 
-    def blind_pixels(self, camera: CASSI) -> Tensor:
+    def _blind_pixels(self, camera: CASSI) -> Tensor:
         """The detector pixels (H, W') that are better left out, since they see the mask beyond the edge of its file."""
         mask = lengthwise(camera.window_mask()[0], camera).detach().float()
         geometry = replace(self, tilt=0.0)

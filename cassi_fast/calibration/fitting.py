@@ -60,9 +60,9 @@ def nudges(trial: Trial) -> dict[str, float]:
     return sizes
 
 
-def fitted(trial: Trial, start: Fit) -> Fit:
-    """All parameters, from a start that is within about half a pixel."""
-    names = list(nudges(trial))
+def fitted(trial: Trial, start: Fit, but: str | None = None) -> Fit:
+    """All parameters ``but`` one, from a start that is within about half a pixel."""
+    names = [name for name in nudges(trial) if name != but]
     fit = refined(trial, start, names)
     # Light that falls between two bands' places may belong to either, or to both, and each reading is a minimum.
     found = fit.correction

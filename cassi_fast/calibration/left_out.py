@@ -71,6 +71,10 @@ class Trial:
     def likeness(self, correction: Correction) -> float:
         return self.pattern.likeness(self.flat(correction))
 
+    def shows_pattern(self, correction: Correction) -> bool:
+        """By ten standard deviations, if the pixels were independent."""
+        return self.likeness(correction) * self.y.numel() ** 0.5 > 10
+
     def errors(self, correction: Correction) -> Tensor:
         """By how much the cube from the other pixels misses each left-out one."""
         camera = self._camera(correction)

@@ -14,6 +14,7 @@ from .console import report_error
 COMMANDS = (
     commands.demo,
     commands.reconstruct,
+    commands.calibrate,
     commands.simulate,
     commands.evaluate,
     commands.convert,

@@ -26,8 +26,9 @@ def demo(
 
 def reconstruct(
     measurements: Annotated[list[str], typer.Argument(metavar="MEASUREMENT", help="Frames, or folders of them.")],
-    mask: Annotated[str, o.MASK],
     out: o.Out,
+    mask: Annotated[str | None, o.MASK] = None,
+    camera: o.Camera = None,
     format: o.Format = "mat",
     method: o.Method = None,
     weights: o.Weights = None,
@@ -65,10 +66,35 @@ def reconstruct(
         cassi_fast.reconstruct_files(**arguments)
 
 
+def calibrate(
+    frames: Annotated[
+        list[str], typer.Argument(metavar="FRAME", help="Frames of ordinary scenes, or folders of them.")
+    ],
+    mask: Annotated[str, o.MASK],
+    out: Annotated[str, o.option(o.OUTPUT, "The camera's .safetensors file.", "FILE")],
+    bands: o.Bands = None,
+    step: o.Step = None,
+    offsets: o.Offsets = None,
+    axis: o.Axis = None,
+    mask_crop: o.MaskCrop = None,
+    wavelengths: o.Wavelengths = None,
+    band_axis: o.BandAxis = None,
+    dark: o.Dark = None,
+    bad_pixels: o.BadPixels = None,
+    crop: o.FrameCrop = None,
+    picture: Annotated[bool, o.option(o.OUTPUT, "Draw the first frame's cube and residual beside the file.")] = True,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Find where the mask really lies and how blurred it is, and write a file for --camera."""
+    with logging_to_terminal():
+        cassi_fast.calibrate_files(**locals())
+
+
 def simulate(
     cubes: o.Cubes,
-    mask: Annotated[str, o.MASK],
     out: o.Out,
+    mask: Annotated[str | None, o.MASK] = None,
+    camera: o.Camera = None,
     format: o.Format = "mat",
     step: o.Step = None,
     offsets: o.Offsets = None,
@@ -102,6 +128,7 @@ def evaluate(
     ] = None,
     iqa: Annotated[bool, typer.Option("--iqa", help="Add NIQE and MUSIQ (pyiqa).", rich_help_panel="Scores")] = False,
     mask: Annotated[str | None, o.MASK] = None,
+    camera: o.Camera = None,
     step: o.Step = None,
     offsets: o.Offsets = None,
     axis: o.Axis = None,

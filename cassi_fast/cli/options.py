@@ -92,6 +92,7 @@ def crop_option(panel: str, what: str) -> Any:
 
 Cubes = Annotated[list[str], typer.Argument(metavar="CUBE", help="Cube files, folders of bands, or folders of these.")]
 MASK = option(CAMERA, "The coded aperture: 2-D, per band, or sheared.", "FILE")
+Camera = Annotated[str | None, option(CAMERA, "A file from calibrate, instead of the mask and its geometry.", "FILE")]
 Bands = Annotated[int | None, option(CAMERA, "The number of bands.", min=1, max=MOST_BANDS)]
 Step = Annotated[float | None, option(CAMERA, "Pixels between neighbouring bands; may be negative or fractional.")]
 Offsets = Annotated[Any, list_option(CAMERA, "Each band's shift in pixels, instead of --step:", offsets)]

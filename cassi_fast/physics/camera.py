@@ -27,6 +27,7 @@ class CASSI(nn.Module):
         axis: the direction of the dispersion.
         sheared: whether a mask with several bands is in the detector's layout. Such a mask has to say.
         wavelengths: the bands' centres in nm.
+        blind: true at detector pixels that this mask does not describe. `cassi_fast.reconstruct` leaves them out.
 
     Results have the dtype of the cube or measurement that was passed in; sums are taken in float32 or better.
 
@@ -36,6 +37,7 @@ class CASSI(nn.Module):
     """
 
     mask: Tensor
+    blind: Tensor | None
 
     def __init__(
         self,
@@ -47,6 +49,7 @@ class CASSI(nn.Module):
         axis: Axis = "width",
         sheared: bool | None = None,
         wavelengths: Iterable[float] | None = None,
+        blind: Tensor | None = None,
     ) -> None:
         super().__init__()
         if isinstance(mask, np.ndarray):
@@ -84,6 +87,12 @@ class CASSI(nn.Module):
             self.mask = mask
         else:
             self.register_buffer("mask", mask if mask.is_floating_point() else mask.float())
+        if blind is not None and not (isinstance(blind, Tensor) and blind.shape == self.detector_shape):
+            raise ValueError(
+                f"expected blind to be a tensor of the detector's shape {self.detector_shape}, "
+                f"got {tuple(blind.shape) if isinstance(blind, Tensor) else type(blind).__name__}"
+            )
+        self.register_buffer("blind", None if blind is None else blind != 0)
 
     @property
     def scene_shape(self) -> tuple[int, int]:

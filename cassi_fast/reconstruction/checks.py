@@ -11,6 +11,13 @@ from cassi_fast.physics.checks import four_axes
 from cassi_fast.solvers.exposure import Range, divisor, usual_peak
 
 
+def check_is_camera(camera: Any) -> None:
+    if not isinstance(camera, CASSI):
+        raise TypeError(f"expected the camera to be a cassi_fast.CASSI, got {type(camera).__name__}")
+    if 0 in camera.mask.shape:
+        raise ValueError(f"expected a mask with pixels, got one of shape {tuple(camera.mask.shape)}")
+
+
 def checked_frames(y: Any, valid: Any, camera: CASSI) -> tuple[Tensor, Tensor]:
     """The frames in float32, 0 at the pixels left out, and the map of the others; both (B, H, W')."""
     frames, detector = _float32(y, "the measurement"), camera.detector_shape
@@ -25,6 +32,8 @@ def checked_frames(y: Any, valid: Any, camera: CASSI) -> tuple[Tensor, Tensor]:
         if given.shape not in (detector, frames.shape):
             raise ValueError(f"expected valid to have the measurement's shape {detector}, got {tuple(given.shape)}")
         usable &= given.to(frames.device) > 0
+    if camera.blind is not None:
+        usable &= ~camera.blind.to(frames.device)
     if np.ma.is_masked(y):
         usable &= torch.from_numpy(~np.ma.getmaskarray(y))
     frames, usable = frames.masked_fill(~usable, 0).reshape(-1, *detector), usable.reshape(-1, *detector)

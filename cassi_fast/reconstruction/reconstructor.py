@@ -15,7 +15,7 @@ from cassi_fast.ops.replay import tensors_of
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.solvers import Progress
 
-from .checks import checked_frames, scaled_masks
+from .checks import check_is_camera, checked_frames, scaled_masks
 from .choosing import Weights, choose_runner
 from .inference import Fresh, Kept
 from .reports import Report
@@ -90,10 +90,7 @@ class Reconstructor:
         precision: str | torch.dtype | None = None,
         **options: Any,
     ) -> None:
-        if not isinstance(camera, CASSI):
-            raise TypeError(f"expected the camera to be a cassi_fast.CASSI, got {type(camera).__name__}")
-        if 0 in camera.mask.shape:
-            raise ValueError(f"expected a mask with pixels, got one of shape {tuple(camera.mask.shape)}")
+        check_is_camera(camera)
         if precision not in (None, *PRECISIONS, *PRECISIONS.values()):
             raise ValueError(f"expected one of the precisions {', '.join(PRECISIONS)}, got {precision!r}")
         if check not in (None, True, False, "once"):
@@ -164,8 +161,9 @@ class Reconstructor:
         log.log(logging.INFO if was_asked_for else logging.WARNING, "the camera was corrected: %s", finding)
         if self._check == "once":
             self._known = correction.optics
-        valid = valid & ~correction.blind_pixels(camera)
-        return (y - correction.pedestal).mul_(valid), valid, correction.applied_to(camera), finding
+        camera = correction.applied_to(camera)
+        valid = valid if camera.blind is None else valid & ~camera.blind
+        return (y - correction.pedestal).mul_(valid), valid, camera, finding
 
     @torch.no_grad()
     def as_published(self, y: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from cassi_fast.io import read_frame, read_mask
+from cassi_fast.io.cameras import read_camera
 from cassi_fast.io.cube import Crop, cropped
 from cassi_fast.io.geometry import Geometry, camera_for_frame, recorded_geometry
 from cassi_fast.io.reading import Source
@@ -14,12 +15,25 @@ from cassi_fast.physics.camera import CASSI
 from .batch import log
 
 
+def camera_from(file: Source | None, mask: Source | None, **described: object) -> CASSI | None:
+    """The camera in ``file``, which takes the place of the mask and of the options that describe the dispersion."""
+    if file is None:
+        return None
+    if others := [name for name, value in ({"mask": mask} | described).items() if value is not None]:
+        raise ValueError(f"expected either --camera or --{others[0].replace('_', '-')}, got both")
+    camera = read_camera(file)
+    if camera.mask.ndim == 4 and len(camera.mask) != 1:
+        raise ValueError(f"{file}: expected a camera with one mask, got one with {len(camera.mask)}")
+    log.info("camera: %s × %d bands, from %s", describe(camera.scene_shape), camera.bands, file)
+    return camera
+
+
 class Captures:
-    """Reads the frames of one rig. The first that fits the mask settles the ``camera``."""
+    """Reads the frames of one rig. The first that fits the mask settles the camera, unless that is given whole."""
 
     def __init__(
         self,
-        mask: Source,
+        mask: Source | CASSI,
         asked: Geometry,
         known: Geometry | None = None,
         *,
@@ -30,7 +44,10 @@ class Captures:
         band_axis: int | None = None,
     ) -> None:
         bands = asked.bands or (known.bands if known else None)
-        self._mask = cropped(read_mask(mask, band_axis=band_axis, bands=bands), mask_crop)
+        self._camera = mask if isinstance(mask, CASSI) else None
+        self._is_whole = self._camera is not None
+        if not isinstance(mask, CASSI):
+            self._mask = cropped(read_mask(mask, band_axis=band_axis, bands=bands), mask_crop)
         self._asked, self._known, self._crop = asked, known, crop
         self._dark = None if dark is None else read_frame(dark, names=("dark",))
         self._bad = None if bad_pixels is None else read_frame(bad_pixels, names=("bad_pixels",)) != 0
@@ -39,7 +56,6 @@ class Captures:
                 f"{bad_pixels}: expected a map that is non-zero at the bad pixels, got {self._bad.mean():.0%} non-zero"
             )
         self._recorded: Geometry | None = None
-        self._camera: CASSI | None = None
 
     def read(self, source: Path) -> tuple[np.ndarray, np.ndarray | None, CASSI]:
         """The corrected frame, the map of its valid pixels if some are bad, and the camera."""
@@ -60,7 +76,11 @@ class Captures:
             log.info("camera: %s", conclusion)
         elif frame.shape != self._camera.detector_shape:
             expected = describe(self._camera.detector_shape)
-            raise ValueError(f"{source}: expected a {expected} frame like the others, got {describe(frame.shape)}")
+            like = "for this camera" if self._is_whole else "like the others"
+            raise ValueError(f"{source}: expected a {expected} frame {like}, got {describe(frame.shape)}")
+        elif self._is_whole:
+            if recorded and (tuple(recorded.offsets or ()), recorded.axis) != (self._camera.offsets, self._camera.axis):
+                raise ValueError(f"{source}: it records another dispersion than the camera's file")
         elif recorded not in (None, self._recorded):
             raise ValueError(f"{source}: it records another camera than the first frame; run it on its own")
         return frame, valid, self._camera

@@ -22,7 +22,7 @@ from cassi_fast.reconstruction import Weights
 
 from .batch import BatchError, Sources, for_each, listed, log, name_of, partners
 from .blind_scores import blind_judges
-from .captures import Captures
+from .captures import Captures, camera_from
 from .comparing import comparable, residual
 from .methods import Method
 from .score_table import Scores
@@ -45,6 +45,7 @@ def evaluate(
     truth: Source | None = None,
     measurement: Source | None = None,
     mask: Source | None = None,
+    camera: Source | None = None,
     peak: float | None = None,
     variant: metrics.Variant | None = None,
     iqa: bool = False,
@@ -75,14 +76,15 @@ def evaluate(
 
     Given only a ``mask``, or a ``TSA_simu_data`` folder, the cubes are scenes instead: each is measured, reconstructed
     with ``method`` or ``weights``, and scored. ``out`` is a ``.csv`` or ``.json`` file, and ``pictures`` a folder.
-    ``network`` and ``model`` are as for `reconstruct_files`.
+    ``camera``, ``network`` and ``model`` are as for `reconstruct_files`.
     """
     given = listed(cubes, lambda source: [Path(source)])
     protocol = len(given) == 1 and (given[0] / "Truth").is_dir() and truth is None and measurement is None
     if protocol:
-        given, mask = [given[0] / "Truth"], mask or given[0] / "mask_3d_shift.mat"
-    simulating = mask is not None and truth is None and measurement is None
-    if measurement is not None and mask is None:
+        given, mask = [given[0] / "Truth"], mask or (None if camera else given[0] / "mask_3d_shift.mat")
+    rig = camera_from(camera, mask, step=step, offsets=offsets, axis=axis, mask_crop=mask_crop) or mask
+    simulating = rig is not None and truth is None and measurement is None
+    if measurement is not None and rig is None:
         raise ValueError("expected --mask to go with --measurement")
     if not simulating and (method or network or weights is not None):
         raise ValueError("--method and --weights reconstruct scenes: expected --mask, and no --truth or --measurement")
@@ -99,10 +101,10 @@ def evaluate(
     sheets = [Path(pictures, f"{name}.png") for name in names] if pictures else []
     if out is not None:
         check_suffix(Path(out), (".csv", ".json"))
-    inputs = [*sources, *truths, *frames, mask, dark, bad_pixels, solve.weights_file]
+    inputs = [*sources, *truths, *frames, mask, camera, dark, bad_pixels, solve.weights_file]
     check_outputs(sheets + ([Path(out)] if out else []), inputs, overwrite)
     judges = blind_judges(device) if iqa else {}
-    cameras = SceneCameras(mask, mask_crop, Geometry(None, step, offsets, axis), solve.geometry) if mask else None
+    cameras = SceneCameras(rig, mask_crop, Geometry(None, step, offsets, axis), solve.geometry) if rig else None
 
     def read_truth(source: Path, bands: int | None = None) -> Cube:
         cube = read_cube(source, wavelengths=wavelengths, band_axis=band_axis, bands=bands)
@@ -112,9 +114,9 @@ def evaluate(
 
     @functools.cache
     def captures(bands: int, wavelengths: tuple[float, ...] | None) -> Captures:
-        assert mask is not None
+        assert rig is not None
         asked = Geometry(bands, step, offsets, axis, wavelengths)
-        return Captures(mask, asked, dark=dark, bad_pixels=bad_pixels, crop=frame_crop, mask_crop=mask_crop)
+        return Captures(rig, asked, dark=dark, bad_pixels=bad_pixels, crop=frame_crop, mask_crop=mask_crop)
 
     def simulated(index: int) -> _Case:
         assert cameras is not None
@@ -134,6 +136,8 @@ def evaluate(
             case = _Case(cube.scaled())
         if frames:
             case.frame, valid, camera = captures(len(cube.data), cube.wavelengths).read(frames[index])
+            if camera.blind is not None:
+                valid = ~camera.blind.numpy() & (True if valid is None else valid)
             case.residual = residual(camera(torch.from_numpy(cube.scaled().data)).numpy(), case.frame, valid)
         return case
 

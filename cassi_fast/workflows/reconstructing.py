@@ -16,14 +16,15 @@ from cassi_fast.plots.points import Point, check_points
 from cassi_fast.reconstruction import Weights
 
 from .batch import Sources, for_each, listed, log, name_of, output_paths
-from .captures import Captures
+from .captures import Captures, camera_from
 from .methods import Method
 
 
 def reconstruct_files(
     measurements: Sources,
     *,
-    mask: Source,
+    mask: Source | None = None,
+    camera: Source | None = None,
     out: Source,
     format: str = "mat",
     method: str | None = None,
@@ -53,9 +54,13 @@ def reconstruct_files(
 
     ``options`` are the settings of a training-free method, such as ``iterations``. For a file with the weights of a
     network of your own, ``network`` is its ``module:Class``, and ``model`` has keywords that the file lacks.
+    A ``camera`` file takes the place of ``mask`` and the geometry.
     Whatever the method, the camera is checked against the frames and corrected, unless ``check`` is false.
     """
-    calibration = [source for source in (mask, dark, bad_pixels) if source is not None]
+    geometry = {"bands": bands, "step": step, "offsets": offsets, "axis": axis, "wavelengths": wavelengths}
+    if (rig := camera_from(camera, mask, mask_crop=mask_crop, **geometry) or mask) is None:
+        raise ValueError("expected --mask or --camera, got neither")
+    calibration = [source for source in (mask, camera, dark, bad_pixels) if source is not None]
     sources = listed(measurements, lambda source: find_frames(source, but=calibration))
     outputs = output_paths(sources, out, format)
     pictures = [_picture_path(output, source) for output, source in zip(outputs, sources, strict=True) if picture]
@@ -63,7 +68,7 @@ def reconstruct_files(
     solve = Method(weights, stages, network, model, method=method, device=device, precision=precision, **options)
     check_outputs(outputs + pictures, [*sources, *calibration, solve.weights_file], overwrite)
     captures = Captures(
-        mask,
+        rig,
         Geometry(bands, step, offsets, axis, None if wavelengths is None else in_nanometres(wavelengths)),
         solve.geometry,
         dark=dark,

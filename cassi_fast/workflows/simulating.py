@@ -4,29 +4,34 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from cassi_fast.io import Cube, find_cubes, read_cube, read_mask, write_frame
 from cassi_fast.io.cube import Crop, cropped
 from cassi_fast.io.geometry import Geometry, camera_for_scene, geometry_variables
 from cassi_fast.io.reading import Source
+from cassi_fast.io.stored import describe
 from cassi_fast.io.writing import check_outputs
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.physics.dispersion import Axis
 from cassi_fast.physics.noise import add_noise
 
 from .batch import Sources, for_each, listed, log, output_paths
+from .captures import camera_from
 from .converting import scaled
 
 
 class SceneCameras:
     """The camera for each kind of scene that meets one mask; the mask is read, and the camera reported, once."""
 
-    def __init__(self, mask: Source, crop: Crop | None, asked: Geometry, known: Geometry | None = None) -> None:
+    def __init__(self, mask: Source | CASSI, crop: Crop | None, asked: Geometry, known: Geometry | None = None) -> None:
         self._mask, self._crop, self._asked, self._known = mask, crop, asked, known
         self._cameras: dict[object, CASSI] = {}
 
     def __call__(self, cube: Cube) -> CASSI:
+        if isinstance(self._mask, CASSI):
+            return _fitting(self._mask, cube)
         key = cube.data.shape, cube.wavelengths
         if key not in self._cameras:
             mask = cropped(read_mask(self._mask, bands=len(cube.data)), self._crop)
@@ -36,10 +41,22 @@ class SceneCameras:
         return self._cameras[key]
 
 
+def _fitting(camera: CASSI, cube: Cube) -> CASSI:
+    if cube.data.shape != (shape := (camera.bands, *camera.scene_shape)):
+        raise ValueError(
+            f"expected a {describe(shape)} scene for this camera, got {describe(cube.data.shape)}; "
+            "see --crop and --resample"
+        )
+    if camera.wavelengths and cube.wavelengths and not np.allclose(camera.wavelengths, cube.wavelengths, atol=1):
+        raise ValueError("expected a scene at the camera's wavelengths, got one at others; see --resample")
+    return camera
+
+
 def simulate(
     cubes: Sources,
     *,
-    mask: Source,
+    mask: Source | None = None,
+    camera: Source | None = None,
     out: Source,
     format: str = "mat",
     step: float | None = None,
@@ -61,10 +78,12 @@ def simulate(
 
     8- and 16-bit cubes are first divided by their full scale. The noise options are those of ``add_noise``.
     """
-    sources = listed(cubes, lambda source: find_cubes(source, but=[mask]))
+    if (rig := camera_from(camera, mask, step=step, offsets=offsets, axis=axis, mask_crop=mask_crop) or mask) is None:
+        raise ValueError("expected --mask or --camera, got neither")
+    sources = listed(cubes, lambda source: find_cubes(source, but=[mask] if mask else []))
     outputs = output_paths(sources, out, format)
-    check_outputs(outputs, [*sources, mask], overwrite)
-    cameras = SceneCameras(mask, mask_crop, Geometry(step=step, offsets=offsets, axis=axis))
+    check_outputs(outputs, [*sources, mask, camera], overwrite)
+    cameras = SceneCameras(rig, mask_crop, Geometry(step=step, offsets=offsets, axis=axis))
 
     def work(index: int) -> Path:
         source, output = sources[index], outputs[index]

@@ -80,8 +80,9 @@ def test_other_forms_of_camera_are_corrected(form):
     cube, (report,) = reconstructor(y), reconstructor.reports
     assert report.correction.across == pytest.approx(0.6, abs=0.08)
     assert psnr(cube.mT if form == "height" else cube) > psnr(cf.reconstruct(shot(), CAMERA)) - 1.5
-    seen = ~report.correction.blind_pixels(camera)
-    residual = (y - report.correction.pedestal - report.correction.applied_to(camera)(cube)) * seen
+    corrected = report.correction.applied_to(camera)
+    seen = ~corrected.blind
+    residual = (y - report.correction.pedestal - corrected(cube)) * seen
     torch.testing.assert_close(report.residual, residual, atol=1e-4, rtol=0)
     assert report.misfit == pytest.approx(float(residual.norm() / (y * seen).norm()), rel=0.01)
 
