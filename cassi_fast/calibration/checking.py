@@ -115,7 +115,8 @@ def pattern_agrees(trial: Trial, correction: Correction) -> bool:
     is_only_blur = not replace(correction.optics, spread_across=0.0, spread_along=0.0)
     if is_only_blur and _depth_of(trial, Correction()) > UNBLURRED:
         return False
-    return trial.likeness(correction) >= trial.likeness(Correction())
+    # A shift along the dispersion hardly changes the flat field of a coarse mask, so a tie has to count.
+    return trial.likeness(correction) >= 0.99 * trial.likeness(Correction())
 
 
 def _with_pedestal(trial: Trial, fit: Fit) -> Fit:

@@ -121,11 +121,13 @@ def polished(trial: Trial, fit: Fit) -> Fit:
 
 
 def pruned(trial: Trial, fit: Fit, names: Collection[str]) -> Fit:
-    """Without the parameters that are tiny, or make no clear difference."""
+    """Without the parameters that are tiny or implausible, or make no clear difference."""
     for name in names:
         if value := getattr(fit.correction, name):
             errors = trial.errors(simpler := moved(fit.correction, {name: -value}))
-            if abs(value) < TINY * nudges(trial)[name] or not gain(errors, fit.errors).exceeds(WORTHWHILE):
+            # Too low a black level leaves pixels below zero. Without any, it only makes up for the solver's smoothing.
+            is_unseen = name == "pedestal" and value < 0 <= trial.frame.y.min()
+            if is_unseen or abs(value) < TINY * nudges(trial)[name] or not gain(errors, fit.errors).exceeds(WORTHWHILE):
                 fit = Fit(simpler, errors)
     return fit
 

@@ -51,6 +51,7 @@ class Pattern:
         detail = (y - self._level) * valid
         usual = local_mean(detail.abs(), 2 * DETAIL + 1)
         self._weight = valid / (usual + usual.mean() / 4).clamp_min(1e-12)
+        self._size = float((detail * self._weight).norm())  # with the stars, which are no part of any pattern
         self._detail = (detail * self._weight).clamp_(-4, 4)
 
     def likeness(self, flat: Tensor) -> float:
@@ -70,7 +71,7 @@ class Pattern:
 
     def contrast(self, flat: Tensor, pedestal: float) -> float:
         """How much detail of any kind the frame has, as a share of what the mask should give."""
-        return float(self._detail.norm() / self._expected(flat, pedestal).norm().clamp_min(1e-12))
+        return float(self._size / self._expected(flat, pedestal).norm().clamp_min(1e-12))
 
     def match(self, flat: Tensor, reach: int) -> Match:
         """The best place for a flat field within ``reach`` rows. Whole steps along the dispersion only rename bands."""

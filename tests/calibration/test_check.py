@@ -183,3 +183,8 @@ def test_a_real_capture_shows_its_shift_and_pedestal(real_data):
     mask = cf.io.read_mask(real_data / "tsa/mask660.mat")
     correction = found(torch.from_numpy(cf.io.read_frame(real_data / "tsa/scene2.mat")), cf.CASSI(mask / mask.max()))
     assert 0.2 < correction.across < 0.7 and -1.1 < correction.along < -0.5 and 0.01 < correction.pedestal < 0.016
+
+
+def test_stars_in_two_bands_are_not_taken_for_another_cameras_pattern():
+    camera = cf.CASSI(cf.random_mask((64, 96), binary=False).repeat_interleave(2, 0).repeat_interleave(2, 1), 2, step=1)
+    assert not found(camera(torch.rand(2, 128, 192) * (torch.rand(128, 192) < 0.01)), camera)
