@@ -57,13 +57,14 @@ def check_camera(y: Tensor, valid: Tensor, camera: CASSI, known: Correction | No
 
 
 def frame_of(y: Tensor, valid: Tensor, camera: CASSI) -> tuple[Frame, float] | None:
-    """The frame on the CPU and without its hot pixels, and what it was divided by; None if it is tiny or empty."""
+    """The frame on the CPU and without hot or saturated pixels, and its divisor; None if it is tiny or empty."""
     if min(camera.scene_shape) < SMALLEST:
         return None
     y, valid, mask = (lengthwise(part, camera).cpu().contiguous() for part in (y, valid, camera.window_mask()[0]))
     if (unit := float(y.flatten()[:: 1 + y.numel() // 50_000].abs().quantile(0.99))) == 0:
         return None
-    valid = valid & (y.abs() < HOT * unit)
+    saturated = local_mean((y == y.max()).float()) > 0.75  # such areas show no pattern
+    valid = valid & ~saturated & (y.abs() < HOT * unit)
     return Frame(y * valid / unit, valid, mask.detach(), camera.offsets), unit
 
 

@@ -65,7 +65,8 @@ def refuse_if_absent(frame: Frame) -> None:
     ends = frame.y[:, [0, -1]][frame.valid[:, [0, -1]]]
     pedestal = max(float(ends.median()), 0) if len(ends) else 0
     depth = pattern.depth(flat, pedestal)
-    if depth.share + 3.5 * depth.error < 0.25 and 0.3 < pattern.contrast(flat, pedestal) < 3:
+    is_absent = depth.share < min(0.25 - 3.5 * depth.error, max(0.1, 3.5 * depth.error))
+    if is_absent and 0.3 < pattern.contrast(flat, pedestal) < 3:
         raise CameraMismatch(
             "expected the mask's pattern in the frame, got no trace of it in any orientation: the mask is probably "
             "another camera's or at another scale, or its bands are in the wrong order"

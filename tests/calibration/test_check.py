@@ -188,3 +188,8 @@ def test_a_real_capture_shows_its_shift_and_pedestal(real_data):
 def test_stars_in_two_bands_are_not_taken_for_another_cameras_pattern():
     camera = cf.CASSI(cf.random_mask((64, 96), binary=False).repeat_interleave(2, 0).repeat_interleave(2, 1), 2, step=1)
     assert not found(camera(torch.rand(2, 128, 192) * (torch.rand(128, 192) < 0.01)), camera)
+
+
+def test_a_mostly_saturated_object_does_not_hide_the_pattern():
+    y = CAMERA(SCENE + 100 * (torch.arange(HEIGHT) > 20)[:, None])
+    assert not found(y.clamp_max(10))
