@@ -12,7 +12,7 @@ from benchmarks.suites import Cases
 from benchmarks.timing import OURS, Comparison, compare, is_gpu
 from tests.operations import Example, examples
 
-WITH_BACKWARD = ("attention_inputs", "cross_spectral_flow", "cross_prior_merge", "feed_forward")
+WITH_BACKWARD = ("spatial_flow", "cross_spectral_flow", "feed_forward")
 
 
 def measure(
