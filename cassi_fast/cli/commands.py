@@ -24,11 +24,10 @@ def demo(
         cassi_fast.demo(**locals())
 
 
+@o.with_rig
 def reconstruct(
     measurements: Annotated[list[str], typer.Argument(metavar="MEASUREMENT", help="Frames, or folders of them.")],
     out: o.Out,
-    mask: Annotated[str | None, o.MASK] = None,
-    camera: o.Camera = None,
     format: o.Format = "mat",
     method: o.Method = None,
     weights: o.Weights = None,
@@ -46,48 +45,30 @@ def reconstruct(
     check: Annotated[
         bool, o.option(o.CAMERA, "Check the camera against the frames and correct it, or take it as given.")
     ] = True,
-    bands: o.Bands = None,
-    step: o.Step = None,
-    offsets: o.Offsets = None,
-    axis: o.Axis = None,
-    mask_crop: o.MaskCrop = None,
-    wavelengths: o.Wavelengths = None,
-    band_axis: o.BandAxis = None,
-    dark: o.Dark = None,
-    bad_pixels: o.BadPixels = None,
-    crop: o.FrameCrop = None,
     picture: Annotated[bool, o.option(o.OUTPUT, "Draw a PNG sheet beside each cube.")] = True,
     points: o.Points = None,
     overwrite: o.Overwrite = False,
+    **rig: Any,
 ) -> None:
     """Recover the cube behind each measurement. FILE:NAME picks a variable in any file."""
-    arguments: dict[str, Any] = locals() | {"model": o.keywords(model)}
+    arguments = o.passed_on(locals()) | {"model": o.keywords(model)}
     with logging_to_terminal(), nullcontext() if arguments.pop("wait") else cassi_fast.compiling_in_background():
         cassi_fast.reconstruct_files(**arguments)
 
 
+@o.with_rig
 def calibrate(
     frames: Annotated[
         list[str], typer.Argument(metavar="FRAME", help="Frames of ordinary scenes, or folders of them.")
     ],
-    mask: Annotated[str, o.MASK],
     out: Annotated[str, o.option(o.OUTPUT, "The camera's .safetensors file.", "FILE")],
-    bands: o.Bands = None,
-    step: o.Step = None,
-    offsets: o.Offsets = None,
-    axis: o.Axis = None,
-    mask_crop: o.MaskCrop = None,
-    wavelengths: o.Wavelengths = None,
-    band_axis: o.BandAxis = None,
-    dark: o.Dark = None,
-    bad_pixels: o.BadPixels = None,
-    crop: o.FrameCrop = None,
     picture: Annotated[bool, o.option(o.OUTPUT, "Draw the first frame's cube and residual beside the file.")] = True,
     overwrite: o.Overwrite = False,
+    **rig: Any,
 ) -> None:
     """Find where the mask really lies and how blurred it is, and write a file for --camera."""
     with logging_to_terminal():
-        cassi_fast.calibrate_files(**locals())
+        cassi_fast.calibrate_files(**o.passed_on(locals()))
 
 
 def simulate(

@@ -1,8 +1,10 @@
 """Options that several commands share, and how their text is read."""
 
 import contextlib
+import inspect
 import re
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -128,3 +130,32 @@ Out = Annotated[str, option(OUTPUT, "A file (.mat, .npy, .npz, .tif, .hdr), or a
 Format = Annotated[Literal["mat", "npy", "npz", "tif", "envi"], option(OUTPUT, "The format of files in a folder.")]
 Points = Annotated[Any, parsed(OUTPUT, "Where the picture takes its spectra.", "'ROW,COLUMN …'", points)]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace existing outputs.", rich_help_panel=OUTPUT)]
+
+
+def _rig(
+    mask: Annotated[str | None, MASK] = None,
+    camera: Camera = None,
+    bands: Bands = None,
+    step: Step = None,
+    offsets: Offsets = None,
+    axis: Axis = None,
+    mask_crop: MaskCrop = None,
+    wavelengths: Wavelengths = None,
+    band_axis: BandAxis = None,
+    dark: Dark = None,
+    bad_pixels: BadPixels = None,
+    crop: FrameCrop = None,
+) -> None:
+    """The flags for the fields of `workflows.captures.Rig`."""
+
+
+def with_rig(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the options of a camera and its raw frames, in place of its ``**rig``."""
+    *own, _ = inspect.signature(command).parameters.values()
+    command.__signature__ = inspect.Signature([*own, *inspect.signature(_rig).parameters.values()])  # type: ignore[attr-defined]
+    return command
+
+
+def passed_on(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The ``locals()`` of a command `with_rig`, as keywords."""
+    return {name: value for name, value in arguments.items() if name != "rig"} | arguments["rig"]

@@ -1,7 +1,7 @@
 """``cassi-fast calibrate``."""
 
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,45 +10,25 @@ from cassi_fast.calibration.pooling import MOST_FRAMES
 from cassi_fast.io import find_frames
 from cassi_fast.io.atomic import check_suffix
 from cassi_fast.io.cameras import SUFFIX, write_camera
-from cassi_fast.io.cube import Crop, in_nanometres
-from cassi_fast.io.geometry import Geometry, likely_wavelengths
+from cassi_fast.io.geometry import likely_wavelengths
 from cassi_fast.io.reading import Source
 from cassi_fast.io.writing import check_outputs
-from cassi_fast.physics.dispersion import Axis
 from cassi_fast.reconstruction import Reconstructor
 from cassi_fast.reconstruction.calibrating import calibration
 
 from .batch import Sources, listed, log, name_of
-from .captures import Captures
+from .captures import Rig
 
 
 def calibrate_files(
-    frames: Sources,
-    *,
-    mask: Source,
-    out: Source,
-    bands: int | None = None,
-    step: float | None = None,
-    offsets: Sequence[float] | None = None,
-    axis: Axis | None = None,
-    wavelengths: Sequence[float] | None = None,
-    band_axis: int | None = None,
-    dark: Source | None = None,
-    bad_pixels: Source | None = None,
-    crop: Crop | None = None,
-    mask_crop: Crop | None = None,
-    picture: bool = True,
-    overwrite: bool = False,
+    frames: Sources, *, out: Source, picture: bool = True, overwrite: bool = False, **options: Any
 ) -> Path:
     """Write the camera that frames of ordinary scenes show, and a picture of the first one's cube and residual."""
-    others = [source for source in (mask, dark, bad_pixels) if source is not None]
-    sources, path = listed(frames, lambda source: find_frames(source, but=others)), Path(out)
+    rig = Rig(**options)
+    sources, path = listed(frames, lambda source: find_frames(source, but=rig.files)), Path(out)
     check_suffix(path, [SUFFIX])
-    check_outputs([path, path.with_suffix(".png")] if picture else [path], [*sources, *others], overwrite)
-    asked = Geometry(bands, step, offsets, axis, None if wavelengths is None else in_nanometres(wavelengths))
-    captures = Captures(
-        mask, asked, dark=dark, bad_pixels=bad_pixels, crop=crop, mask_crop=mask_crop, band_axis=band_axis
-    )
+    check_outputs([path, path.with_suffix(".png")] if picture else [path], [*sources, *rig.files], overwrite)
+    captures = rig.captures()
     read = [captures.read(source) for source in sources[:: -(-len(sources) // MOST_FRAMES)]]
     first, valid, given = read[0]
     finding = calibration(np.stack([frame for frame, _, _ in read]), given, valid)

@@ -1,16 +1,20 @@
 """Raw frames from files, made ready for a camera."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from cassi_fast.io import read_frame, read_mask
 from cassi_fast.io.cameras import read_camera
-from cassi_fast.io.cube import Crop, cropped
+from cassi_fast.io.cube import Crop, cropped, in_nanometres
 from cassi_fast.io.geometry import Geometry, camera_for_frame, recorded_geometry
 from cassi_fast.io.reading import Source
 from cassi_fast.io.stored import describe
 from cassi_fast.physics.camera import CASSI
+from cassi_fast.physics.dispersion import Axis
 
 from .batch import log
 
@@ -26,6 +30,43 @@ def camera_from(file: Source | None, mask: Source | None, **described: object) -
         raise ValueError(f"{file}: expected a camera with one mask, got one with {len(camera.mask)}")
     log.info("camera: %s × %d bands, from %s", describe(camera.scene_shape), camera.bands, file)
     return camera
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rig:
+    """The options that describe a camera and its raw frames. A ``camera`` file replaces ``mask`` and the geometry."""
+
+    mask: Source | None = None
+    camera: Source | None = None
+    bands: int | None = None
+    step: float | None = None
+    offsets: Sequence[float] | None = None
+    axis: Axis | None = None
+    wavelengths: Sequence[float] | None = None
+    mask_crop: Crop | None = None
+    band_axis: int | None = None
+    dark: Source | None = None
+    bad_pixels: Source | None = None
+    crop: Crop | None = None
+
+    @classmethod
+    def taken_from(cls, options: dict[str, Any]) -> "Rig":
+        """Removes its own from a workflow's ``options``."""
+        return cls(**{field.name: options.pop(field.name) for field in fields(cls) if field.name in options})
+
+    @property
+    def files(self) -> list[Source]:
+        return [file for file in (self.mask, self.camera, self.dark, self.bad_pixels) if file is not None]
+
+    def captures(self, known: Geometry | None = None) -> "Captures":
+        """The reader of its frames. What is ``known`` from weights fills in what the options leave open."""
+        wavelengths = None if self.wavelengths is None else in_nanometres(self.wavelengths)
+        asked = Geometry(self.bands, self.step, self.offsets, self.axis, wavelengths)
+        described = {name: getattr(self, name) for name in ("bands", "step", "offsets", "axis", "wavelengths")}
+        if (mask := camera_from(self.camera, self.mask, mask_crop=self.mask_crop, **described) or self.mask) is None:
+            raise ValueError("expected --mask or --camera, got neither")
+        raw = {name: getattr(self, name) for name in ("dark", "bad_pixels", "crop", "mask_crop", "band_axis")}
+        return Captures(mask, asked, known, **raw)
 
 
 class Captures:

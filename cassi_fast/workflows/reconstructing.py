@@ -7,24 +7,20 @@ from typing import Any
 
 from cassi_fast import plots
 from cassi_fast.io import Cube, find_frames, write_cube
-from cassi_fast.io.cube import Crop, in_nanometres
-from cassi_fast.io.geometry import Geometry, likely_wavelengths
+from cassi_fast.io.geometry import likely_wavelengths
 from cassi_fast.io.reading import Source, split_source
 from cassi_fast.io.writing import check_outputs
-from cassi_fast.physics.dispersion import Axis
 from cassi_fast.plots.points import Point, check_points
 from cassi_fast.reconstruction import Weights
 
 from .batch import Sources, for_each, listed, log, name_of, output_paths
-from .captures import Captures, camera_from
+from .captures import Rig
 from .methods import Method
 
 
 def reconstruct_files(
     measurements: Sources,
     *,
-    mask: Source | None = None,
-    camera: Source | None = None,
     out: Source,
     format: str = "mat",
     method: str | None = None,
@@ -35,16 +31,6 @@ def reconstruct_files(
     device: str | None = None,
     precision: str | None = None,
     check: bool = True,
-    bands: int | None = None,
-    step: float | None = None,
-    offsets: Sequence[float] | None = None,
-    axis: Axis | None = None,
-    wavelengths: Sequence[float] | None = None,
-    band_axis: int | None = None,
-    dark: Source | None = None,
-    bad_pixels: Source | None = None,
-    crop: Crop | None = None,
-    mask_crop: Crop | None = None,
     picture: bool = True,
     points: Sequence[Point] | None = None,
     overwrite: bool = False,
@@ -52,31 +38,19 @@ def reconstruct_files(
 ) -> list[Path]:
     """Write the cube behind each measurement, with a picture beside it, and return the cubes' files.
 
-    ``options`` are the settings of a training-free method, such as ``iterations``. For a file with the weights of a
-    network of your own, ``network`` is its ``module:Class``, and ``model`` has keywords that the file lacks.
-    A ``camera`` file takes the place of ``mask`` and the geometry.
+    ``options`` are the fields of a `Rig`, such as ``mask`` or ``camera``, and the settings of a training-free method,
+    such as ``iterations``. For a file with the weights of a network of your own, ``network`` is its ``module:Class``,
+    and ``model`` has keywords that the file lacks.
     Whatever the method, the camera is checked against the frames and corrected, unless ``check`` is false.
     """
-    geometry = {"bands": bands, "step": step, "offsets": offsets, "axis": axis, "wavelengths": wavelengths}
-    if (rig := camera_from(camera, mask, mask_crop=mask_crop, **geometry) or mask) is None:
-        raise ValueError("expected --mask or --camera, got neither")
-    calibration = [source for source in (mask, camera, dark, bad_pixels) if source is not None]
-    sources = listed(measurements, lambda source: find_frames(source, but=calibration))
+    rig = Rig.taken_from(options)
+    sources = listed(measurements, lambda source: find_frames(source, but=rig.files))
     outputs = output_paths(sources, out, format)
     pictures = [_picture_path(output, source) for output, source in zip(outputs, sources, strict=True) if picture]
     options["check"] = "once" if check else False
     solve = Method(weights, stages, network, model, method=method, device=device, precision=precision, **options)
-    check_outputs(outputs + pictures, [*sources, *calibration, solve.weights_file], overwrite)
-    captures = Captures(
-        rig,
-        Geometry(bands, step, offsets, axis, None if wavelengths is None else in_nanometres(wavelengths)),
-        solve.geometry,
-        dark=dark,
-        bad_pixels=bad_pixels,
-        crop=crop,
-        mask_crop=mask_crop,
-        band_axis=band_axis,
-    )
+    check_outputs(outputs + pictures, [*sources, *rig.files, solve.weights_file], overwrite)
+    captures = rig.captures(solve.geometry)
 
     def work(index: int) -> Path:
         frame, valid, camera = captures.read(sources[index])
