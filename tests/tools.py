@@ -1,5 +1,7 @@
 """Measures and scenes that the tests share with the benchmarks."""
 
+import contextlib
+import resource
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -59,3 +61,14 @@ def validation_case(data: Path) -> tuple[Tensor, Tensor]:
     scene = cf.io.read_cube(data / "cave-validation" / "thread_spools_ms", wavelengths=range(400, 701, 10))
     cube = scene.normalised().resampled(cf.io.BENCHMARK_WAVELENGTHS).data[:, 128:384, 128:384]
     return torch.from_numpy(cube).contiguous(), torch.from_numpy(cf.io.read_mask(data / "tsa" / "mask256.mat"))
+
+
+@contextlib.contextmanager
+def file_size_limit(size):
+    """Writes past ``size`` bytes fail part of the way, as on a full disk."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)

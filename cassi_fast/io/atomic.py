@@ -1,5 +1,6 @@
 """Writes that either finish or leave the old files as they were."""
 
+import errno
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,13 @@ def atomic_write(path: str | os.PathLike[str], *, overwrite: bool = True) -> Ite
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
-        yield Path(folder, path.name)
+        try:
+            yield Path(folder, path.name)
+        except OSError as error:  # NumPy says only how many values it could write, and nobody says where
+            if error.errno not in (None, errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            cause = error.strerror or f"the disk is full, or a quota is used up ({error})"
+            raise OSError(f"could not write {path}: {cause}") from error
         written = sorted(Path(folder).iterdir(), key=lambda file: file.name == path.name)
         for file in written:
             check_free(path.with_name(file.name), overwrite)

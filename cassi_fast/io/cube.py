@@ -13,6 +13,7 @@ BENCHMARK_WAVELENGTHS = (
 )  # fmt: skip
 # Highlights and overshoot take cubes "in [0, 1]" somewhat past 1; counts go far beyond.
 UNIT_RANGE_LIMIT = 2.0
+GLINT_LIMIT, GLINT_SHARE = 16.0, 1e-3  # a few specular pixels go further
 FULL_SCALES = {"uint8": 255.0, "uint16": 65535.0}
 
 Crop = tuple[slice, slice]
@@ -24,6 +25,13 @@ def in_nanometres(wavelengths: Sequence[float] | np.ndarray) -> tuple[float, ...
     if values.ndim != 1 or not values.size or not (np.isfinite(values) & (values >= 0.1)).all():
         raise ValueError(f"expected wavelengths in nm or µm, got {np.array2string(values, threshold=6)}")
     return tuple(((values * 1e3).round(4) if values.max() < 20 and (values % 1).any() else values).tolist())
+
+
+def in_unit_range(values: np.ndarray) -> bool:
+    highest = values.max()
+    return highest <= UNIT_RANGE_LIMIT or (
+        values.dtype.kind == "f" and highest <= GLINT_LIMIT and (values > UNIT_RANGE_LIMIT).mean() < GLINT_SHARE
+    )
 
 
 def cropped(array: np.ndarray, crop: Crop | None) -> np.ndarray:
@@ -59,6 +67,18 @@ class Cube:
         """Whether the values mean the same in a file that records nothing but their type."""
         return self.full_scale in (None, FULL_SCALES.get(self.data.dtype.name))
 
+    def divisor(self, peak: float | None) -> float | None:
+        """``peak``, or else the full scale. A peak in counts is not meant for a cube that is evidently in other units.
+
+        So one peak serves a mixed set: fractions of 1 stay as they are, and 8 bits keep their 255.
+        """
+        if peak is None or not FULL_SCALES["uint8"] <= peak < math.inf:
+            return self.full_scale if peak is None else peak
+        if self.data.dtype == np.uint8:
+            return FULL_SCALES["uint8"]
+        is_fractions = self.data.dtype.kind == "f" and in_unit_range(self.data)
+        return (self.full_scale or 1.0) if is_fractions else peak
+
     def scaled(self, peak: float | None = None) -> "Cube":
         """The cube in float32, divided by ``peak`` or else by its full scale; with neither, it may share the data."""
         if peak is not None and not 0 < peak < math.inf:
@@ -69,8 +89,8 @@ class Cube:
 
     def normalised(self, peak: float | None = None) -> "Cube":
         """``scaled``, for callers that rely on values in [0, 1]: a cube of unknown scale is refused."""
-        cube = self.scaled(peak)
-        if peak is None and cube.data.max() > UNIT_RANGE_LIMIT:
+        cube = self.scaled(self.divisor(peak))
+        if peak is None and not in_unit_range(cube.data if self.full_scale else self.data):
             raise ValueError(
                 f"expected values in [0, 1] or of a full 8- or 16-bit range, got {self.data.dtype} up to "
                 f"{self.data.max():.6g}; give the value that stands for 1 with --peak"

@@ -9,10 +9,10 @@ from .reading import CUBE_NAMES, FRAME_NAMES, OPENERS, Source, opened, short_nam
 
 def find_frames(source: Source, but: Iterable[Source] = ()) -> list[Path]:
     """The frames that a path stands for, in natural order: itself, or a folder's files ``but`` for some."""
-    path = Path(source)
+    path, variable = split_source(source)
     if not path.is_dir():
-        return [path]
-    frames = list(filter(_is_readable, _entries(path, but, FRAME_NAMES)))
+        return [Path(source)]
+    frames = [_naming(entry, variable) for entry in _entries(path, but, FRAME_NAMES) if _is_readable(entry)]
     if not frames:
         raise ValueError(f"{path}: expected frames in the folder, found none")
     return frames
@@ -20,17 +20,22 @@ def find_frames(source: Source, but: Iterable[Source] = ()) -> list[Path]:
 
 def find_cubes(source: Source, but: Iterable[Source] = ()) -> list[Path]:
     """The cubes that a path stands for: itself, or a folder's cube files and folders of bands ``but`` for some."""
-    path = Path(source)
+    path, variable = split_source(source)
     if not path.is_dir():
-        return [path]
+        return [Path(source)]
     entries = _entries(path, but, CUBE_NAMES)
-    cubes = [entry for entry in entries if _is_readable(entry) and not _is_one_band(entry)]
+    cubes = [_naming(entry, variable) for entry in entries if _is_readable(entry) and not _is_one_band(entry)]
     folders = [entry for entry in entries if entry.is_dir() and images.band_files(entry)]
     if not cubes and len(folders) <= 1 and images.band_files(path):
-        return [path]
+        return [Path(source)]
     if not cubes + folders:
         raise ValueError(f"{path}: expected cubes or band images in the folder, found none")
     return sorted(cubes + folders, key=images.natural_order)
+
+
+def _naming(file: Path, variable: str | None) -> Path:
+    """``FOLDER:VARIABLE`` stands for that variable in each of the folder's files."""
+    return file if variable is None else Path(f"{file}:{variable}")
 
 
 def _entries(folder: Path, but: Iterable[Source], names: Sequence[str]) -> list[Path]:

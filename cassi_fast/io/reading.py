@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from . import envi, images, variables
-from .cube import FULL_SCALES, UNIT_RANGE_LIMIT, Cube, in_nanometres
+from .cube import FULL_SCALES, Cube, in_nanometres, in_unit_range
 from .stored import Contents, Stored, contiguous, describe
 
 Source = str | os.PathLike[str]
@@ -24,17 +24,22 @@ OPENERS: dict[str, Callable[[Path], Contents]] = {
     ".hdr": envi.open_envi,
 }
 VERSION_NAME, FORMAT_VERSION = "cassi_format", 1  # in the .mat and .npz files that we write
-CUBE_NAMES = ("img", "img_expand", "truth", "cube")
+CUBE_NAMES = ("img", "img_expand", "truth", "cube", "data_slice", "hsi", "rad")
 ESTIMATE_NAMES = ("pred", "recon", "res", "img", "cube")
 MASK_NAMES = ("mask", "mask_3d_shift")
 FRAME_NAMES = ("meas", "meas_real", "y")
 WAVELENGTH_NAMES = ("wavelengths", "wavelength", "lambda", "bands", "wl")
+COUNT_NAMES = ("img_expand", "data_slice")  # the field's training sets keep 16-bit counts in floating point
+
+
+class UnknownBandAxis(ValueError):
+    """A cube's shape leaves open where its bands are."""
 
 
 def split_source(source: Source) -> tuple[Path, str | None]:
-    """The path and the variable in ``FILE`` or ``FILE:VARIABLE``."""
+    """The path and the variable in ``PATH`` or ``PATH:VARIABLE``."""
     file, _, variable = os.fspath(source).rpartition(":")
-    if file and not Path(source).exists() and Path(file).is_file():
+    if file and not Path(source).exists() and Path(file).exists():
         return Path(file), variable.lstrip("/")
     return Path(source), None
 
@@ -121,20 +126,23 @@ def stored_wavelengths(contents: Contents) -> tuple[float, ...] | None:
     return None
 
 
-def _bands_first(stored: Stored, band_axis: int | None, bands: int | None) -> np.ndarray:
-    """The array as (L, H, W). The number of ``bands`` outranks ``band_axis``, which may be meant for another file."""
+def _bands_first(stored: Stored, band_axis: int | None, bands: int | None, listed: bool = False) -> np.ndarray:
+    """The array as (L, H, W). The number of ``bands`` outranks ``band_axis``, which may be meant for another file.
+
+    Only where they are ``listed`` as wavelengths may they be the middle axis: otherwise that is a width by chance.
+    """
     if band_axis is not None and not -3 <= band_axis < 3:
         raise ValueError(f"expected a band axis of 0, 1 or 2, got {band_axis}")
     shape = stored.shape if len(stored.shape) == 3 else tuple(size for size in stored.shape if size > 1)
     if band_axis is None and stored.labelled:
         band_axis = stored.band_axis
-    elif bands and shape.count(bands) == 1:
+    elif bands and shape.count(bands) == 1 and (shape[1] != bands or listed):
         band_axis = shape.index(bands)
     elif band_axis is None:
         band_axis = stored.band_axis
         height, width = np.delete(shape, band_axis)
         if shape[band_axis] != bands and shape[band_axis] >= min(height, width) and height != width:
-            raise ValueError(
+            raise UnknownBandAxis(
                 f"cannot tell which axis of {describe(shape)} holds the bands; set --band-axis to 0, 1 or 2"
             )
     return contiguous(np.moveaxis(stored.load().reshape(shape), band_axis, 0))
@@ -162,13 +170,12 @@ def read_cube(
         name = choose(contents, variable, names, [3], "a cube")
         known = stored_wavelengths(contents) if wavelengths is None else in_nanometres(wavelengths)
         stored = replace(contents[name], labelled=True) if is_ours(contents) else contents[name]
-        data = _bands_first(stored, band_axis, len(known) if known else bands)
+        data = _bands_first(stored, band_axis, len(known) if known else bands, listed=bool(known))
         _check_finite(data)
         may_be_12_bit = data.dtype == np.uint16 and data.max() < 2**12
         full_scale = stored.full_scale or (None if may_be_12_bit else FULL_SCALES.get(data.dtype.name))
-        # The field's training set keeps 16-bit counts in floating point.
-        if (name == "img_expand" or Path(source).resolve().parent.name == "cave_1024_28") and not full_scale:
-            full_scale = FULL_SCALES["uint16"] if data.max() > UNIT_RANGE_LIMIT else None
+        if (name in COUNT_NAMES or Path(source).resolve().parent.name == "cave_1024_28") and not full_scale:
+            full_scale = None if in_unit_range(data) else FULL_SCALES["uint16"]
         return Cube(data, known, full_scale)
 
 

@@ -17,7 +17,7 @@ from cassi_fast.reconstruction.checks import scaled_masks
 from cassi_fast.reconstruction.runners import Learned
 from cassi_fast.training.recipe import Recipe
 from cassi_fast.training.samples import Samples, batch_camera
-from cassi_fast.training.scenes import Scene, list_cubes, natural_wavelengths, prepare_scene
+from cassi_fast.training.scenes import Scene, digest, list_cubes, natural_wavelengths, prepare_scene
 from cassi_fast.training.synthetic import aperture
 
 RANDOM_VALIDATION_SIZE = (256, 256)
@@ -42,6 +42,9 @@ class Data:
         patterns = [prepare_scene(path, folder, recipe.peak, None, None) for path in _tracked(textures)]
         for scene in scenes + patterns:
             _check_size(scene.source, scene.array().shape[1:], recipe.crop)
+        # What the samples are made of, by which a resumed run notices other files or other values.
+        self.digests = {str(scene.source): scene.digest() for scene in patterns + scenes}
+        self.digests |= {str(p): digest(rig.mask.numpy()) for p, rig in zip(recipe.masks, self._rigs, strict=True)}
         camera = batch_camera(self._rigs, recipe.crop, **self._geometry)
         self.samples = Samples(recipe, camera, scenes, patterns, self._rigs)
 

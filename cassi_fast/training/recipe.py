@@ -23,7 +23,7 @@ FORMAT_VERSION = 1
 PATH_FIELDS = ("data", "masks", "validation", "textures", "start_from")
 # These may differ when a run is resumed.
 ADJUSTABLE = {
-    *("epochs", "first_phase_epochs", "batch_size", "accumulate", "validation"),
+    *("epochs", "first_phase_epochs", "batch_size", "accumulate", "validation", "peak"),
     *("precision", "device", "workers", "save_minutes"),
 }
 
@@ -52,7 +52,10 @@ Keywords = Annotated[dict[str, Any], AfterValidator(_as_stored)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Location = Annotated[Path, AfterValidator(Path.resolve)]
 Locations = Annotated[tuple[Location, ...], BeforeValidator(_as_list)]
-Range = Annotated[tuple[PositiveFloat, PositiveFloat], BeforeValidator(_as_pair)]
+Gain = Annotated[float, Field(gt=0, le=1e9)]  # beyond it, squared errors overflow float32
+Bits = Annotated[float, Field(gt=0, le=60)]  # photons are counted in 64 bits
+Gains = Annotated[tuple[Gain, Gain], BeforeValidator(_as_pair)]
+BitRange = Annotated[tuple[Bits, Bits], BeforeValidator(_as_pair)]
 Size = Annotated[tuple[Annotated[int, Field(ge=8)], Annotated[int, Field(ge=8)]], BeforeValidator(_as_pair)]
 
 
@@ -67,7 +70,7 @@ class Recipe(BaseModel):
 
     data: Locations = Field((), description="Cubes to train on, or folders of them.")
     validation: Locations = Field((), description="Cubes to score after each epoch, or folders of them.")
-    peak: PositiveFloat | None = Field(None, description="The value that stands for 1, if the cubes do not say.")
+    peak: PositiveFloat | None = Field(None, description="The value that stands for 1 in the cubes that hold counts.")
     masks: Locations = Field((), description="Mask files, cropped at random. Without any, every mask is random.")
     sheared: bool | None = Field(None, description="Whether 3-D masks are in the detector's layout.")
     random_masks: Share = Field(0, description="The share of samples with a random mask although there are files.")
@@ -76,9 +79,9 @@ class Recipe(BaseModel):
     textures: Locations = Field((), description="More cubes, with any bands, that are used only with new spectra.")
     recoloured: Share = Field(0, description="The share of samples that are crops with new, random spectra.")
     synthetic: Share = Field(0, description="The share of samples that are made-up scenes of shaded shapes.")
-    exposure: Range = Field((1, 1), description="The range of a random gain on each sample.")
+    exposure: Gains = Field((1, 1), description="The range of a random gain on each sample.")
     noisy: Share = Field(0, description="The share of samples with shot noise; 1 is the recipe for real cameras.")
-    shot_bits: Range = Field((11, 11), description="The range of log2 of the electrons at full scale in those.")
+    shot_bits: BitRange = Field((11, 11), description="The range of log2 of the electrons at full scale in those.")
     mask_blur: Share = Field(0, description="Their light is coded by a mask up to this much blurrier than the model's.")
 
     epochs: PositiveInt = Field(300, description="Epochs of the last phase.")

@@ -69,17 +69,31 @@ class Run:
             raise ValueError(f"{self.state_file}: {error}") from error
         return state
 
-    def save_recipe(self) -> None:
-        if not self.recipe_file.exists() or read_recipe(self.recipe_file) != self.recipe:
-            with atomic_write(self.recipe_file) as partial:
-                partial.write_text(self.recipe.to_toml(), encoding="utf-8")
+    def check_resumable(self, state: dict[str, Any], inputs: dict[str, str], phase: int | None) -> None:
+        """Refuses what would silently make another run of this one, or be ignored."""
+        epochs = read_recipe(self.recipe_file).first_phase_epochs
+        if phase == 2 and epochs != self.recipe.first_phase_epochs:
+            raise ValueError(
+                f"{self.folder} has left phase 1 behind, so first_phase_epochs has to stay {epochs}, got "
+                f"{self.recipe.first_phase_epochs}; to go back, train in another --out, with --start-from "
+                f"{self.result(1)} if there is one"
+            )
+        before = state.get("inputs", inputs)  # releases before 0.4 did not record them
+        if changed := sorted(dict(before.items() ^ inputs.items())):
+            name = changed[0]
+            change = "is gone" if name not in inputs else "gives other values" if name in before else "is new"
+            raise ValueError(
+                f"expected the cubes, masks and peak that {self.folder} has trained on, but {name} {change}; undo "
+                f"that, or go on in another --out with --start-from {self.result(phase or 2)}"
+            )
 
     def save_state(self, state: dict[str, Any]) -> None:
         contents = io.BytesIO()  # torch.save would report a full disk as a RuntimeError about its zip writer
         torch.save({"format_version": FORMAT_VERSION, **state}, contents)
-        self.save_recipe()
-        with atomic_write(self.state_file) as partial:
+        with atomic_write(self.state_file) as partial:  # together, or a full disk would leave a recipe without a run
             partial.write_bytes(contents.getbuffer())
+            if not self.recipe_file.exists() or read_recipe(self.recipe_file) != self.recipe:
+                partial.with_name(self.recipe_file.name).write_text(self.recipe.to_toml(), encoding="utf-8")
 
     def tidy(self) -> None:
         """Removes the converted cubes, and whatever a killed process left half written."""

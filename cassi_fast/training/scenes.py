@@ -10,7 +10,9 @@ import numpy as np
 from numpy.random import Generator
 
 from cassi_fast import io
-from cassi_fast.io.reading import files_of
+from cassi_fast.io.reading import UnknownBandAxis, files_of
+
+DARKEST_PEAK, BRIGHTEST_PEAK = 1 / 64, 100  # of a cube that was divided by the right value
 
 
 def random_window(shape: Sequence[int], size: Sequence[int], random: Generator) -> tuple[Any, ...]:
@@ -29,6 +31,9 @@ class Scene:
     def array(self) -> np.ndarray:
         return np.asarray(np.load(self.file, mmap_mode="r"))
 
+    def digest(self) -> str:
+        return self.file.with_suffix(".sha256").read_text()
+
     def random_crop(self, size: tuple[int, int], random: Generator) -> np.ndarray:
         """A float32 crop, turned and flipped in one of the eight ways."""
         cube = self.array()
@@ -44,7 +49,7 @@ def list_cubes(sources: Sequence[Path]) -> list[Path]:
 
 def natural_wavelengths(source: Path, bands: int) -> tuple[float, ...] | None:
     """The wavelengths of a model with ``bands`` that is trained on cubes like this one."""
-    known = io.read_cube(source, bands=bands).wavelengths
+    known = _read(source, bands).wavelengths
     if known is None or len(known) == bands:
         return known
     return io.BENCHMARK_WAVELENGTHS if bands == len(io.BENCHMARK_WAVELENGTHS) else None
@@ -57,20 +62,55 @@ def prepare_scene(
     versions = [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, files_of(source))]
     key = hashlib.sha256(repr((source, versions, peak, bands, wavelengths)).encode()).hexdigest()
     scene = Scene(source, folder / f"{key[:24]}.npy")
-    if not scene.file.exists():
-        cube = io.read_cube(source, bands=bands)
+    if not scene.file.with_suffix(".sha256").exists() or not scene.file.exists():
+        cube = _read(source, bands)
         try:
-            cube = cube.normalised(peak)
-            if wavelengths and cube.wavelengths:
-                cube = cube.resampled(wavelengths)
-            if bands not in (None, len(cube.data)):
-                raise ValueError(
-                    f"expected {bands} bands, or wavelengths for both cube and model, got {len(cube.data)}"
-                )
-            if np.abs(cube.data).max() > 100:
-                raise ValueError(f"expected values of about 0 to 1 after dividing by the peak, got {cube.data.max():g}")
+            values = _fitted(_normalised(cube, peak), bands, wavelengths).data.astype(np.float16, order="C")
         except ValueError as error:
             raise ValueError(f"{source}: {error}") from error
-        with io.atomic_write(scene.file) as partial:
-            np.save(partial, cube.data.astype(np.float16))
+        try:
+            with io.atomic_write(scene.file) as partial:
+                np.save(partial, values)
+                partial.with_suffix(".sha256").write_text(digest(values))
+        except OSError as error:
+            raise OSError(f"{error}; --out needs room for a copy of every cube, at 2 bytes a voxel") from error
     return scene
+
+
+def digest(values: np.ndarray) -> str:
+    return hashlib.sha256(np.ascontiguousarray(values).data).hexdigest()[:16]
+
+
+def _read(source: Path, bands: int | None) -> io.Cube:
+    try:
+        return io.read_cube(source, bands=bands)
+    except ValueError as error:
+        if not isinstance(error.__cause__, UnknownBandAxis):
+            raise
+        advice = "give their number with --bands, or " if bands else ""
+        raise ValueError(f"{str(error).partition('; set')[0]}; {advice}convert the cube with --band-axis") from error
+
+
+def _normalised(cube: io.Cube, peak: float | None) -> io.Cube:
+    highest, divisor = float(cube.data.max()), cube.divisor(peak) or 1
+    if peak and highest and not DARKEST_PEAK < highest / divisor < BRIGHTEST_PEAK:
+        raise ValueError(
+            f"expected values of about 0 to 1 after dividing by {divisor:g}, got up to {highest / divisor:.3g}; "
+            "correct --peak, or convert cubes in other units with their own"
+        )
+    return cube.normalised(peak)
+
+
+def _fitted(cube: io.Cube, bands: int | None, wavelengths: Sequence[float] | None) -> io.Cube:
+    own = f"train a model for the cube's own with --bands {len(cube.data)}"
+    if wavelengths and cube.wavelengths:
+        try:
+            return cube.resampled(wavelengths)
+        except ValueError as error:
+            raise ValueError(f"{error} for the model; {own}, or choose its --wavelengths") from error
+    if bands not in (None, len(cube.data)):
+        raise ValueError(
+            f"expected {bands} bands as in the model, got {len(cube.data)}; {own}, "
+            "or give both cube and model wavelengths to interpolate by"
+        )
+    return cube

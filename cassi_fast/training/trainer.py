@@ -40,6 +40,8 @@ def train(recipe: Recipe, out: str | os.PathLike[str]) -> Path:
         with run.claimed(processes.is_first):
             with processes.first_goes_first():
                 data = Data(recipe, config, run.scenes)
+            if state:
+                run.check_resumable(state, data.digests, phase_of(model))
             if phase_of(model) == 1:
                 model, state = _through_phase_one(Phase(model, data, run, processes, state)), None
             Phase(model, data, run, processes, state).train()
@@ -143,6 +145,6 @@ class Phase:
     def _save(self) -> None:
         if self.processes.is_first:
             state = {"model": Description.of(self.model).header(), "step_samples": self.step_samples}
-            self.run.save_state(state | {"stepper": self.stepper.state_dict()})
+            self.run.save_state(state | {"stepper": self.stepper.state_dict(), "inputs": self.data.digests})
             with self.stepper.averaged() as model:
                 checkpoints.save(model, self.run.result(self.number))

@@ -17,9 +17,9 @@ from .batch import Sources, for_each, listed, log, name_of, output_paths
 
 def scaled(source: Source, cube: Cube, peak: float | None, resample: Sequence[float] | None) -> Cube:
     """A cube to compute with: float32, with its full scale at 1 if that is known, at the wavelengths asked for."""
-    if divisor := peak or cube.full_scale:
+    if divisor := cube.divisor(peak):
         log.info("%s: divided by %g", name_of(source), divisor)
-    cube = cube.scaled(peak)
+    cube = cube.scaled(divisor)
     return cube if resample is None else cube.resampled(resample)
 
 

@@ -10,6 +10,7 @@ from cassi_fast.models.config import ModelConfig
 from cassi_fast.training import synthetic
 from cassi_fast.training.data import Data
 from cassi_fast.training.samples import shot_noise
+from tests.tools import file_size_limit
 
 from .conftest import BANDS
 
@@ -146,3 +147,59 @@ def test_random_masks_are_binary_or_grey_and_about_half_open():
     assert masks.min() == 0 and masks.max() == 1
     assert np.abs(masks.mean((1, 2)) - 0.5).max() < 0.25
     assert 3 < sum(len(np.unique(mask)) == 2 for mask in masks) < 30
+
+
+def test_one_peak_serves_sets_in_different_units(recipe, tmp_path):
+    half = np.full((40, 40, BANDS), 0.5)
+    np.save(tmp_path / "counts.npy", half * 65535)
+    np.save(tmp_path / "fractions.npy", half)
+    np.save(tmp_path / "bytes.npy", np.full(half.shape, 128, np.uint8))
+    for peak, names in (65535, ["counts.npy", "fractions.npy", "bytes.npy"]), (None, ["cave.mat", "kaist.mat"]):
+        glinting = half.copy()
+        glinting[0, 0] = 5
+        scipy.io.savemat(tmp_path / "cave.mat", {"data_slice": half * 65535})
+        scipy.io.savemat(tmp_path / "kaist.mat", {"HSI": glinting})
+        scenes = Data(recipe(data=[tmp_path / name for name in names], peak=peak), CONFIG, tmp_path).samples.scenes
+        assert [np.median(scene.array()) for scene in scenes] == pytest.approx([0.5] * len(names), abs=0.01)
+
+
+@pytest.mark.parametrize(("value", "peak"), [(0.9, 100), (200, 65535), (0.9, 1e-45)])
+def test_a_peak_that_leaves_a_cube_black_or_blinding_is_refused(recipe, tmp_path, value, peak):
+    np.save(tmp_path / "odd.npy", np.full((20, 20, BANDS), float(value)))
+    with pytest.raises(ValueError, match=r"odd\.npy.*correct --peak"):
+        Data(recipe(data=tmp_path / "odd.npy", peak=peak), CONFIG, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("shape", "more"),
+    [((40, 44, 32), {}), ((32, 40, 44), {}), ((24, 28, 32), {}), ((40, 44, 32), {"wavelengths": range(470, 790, 10)})],
+)
+def test_cubes_with_other_bands_name_the_flag_that_takes_them(recipe, tmp_path, shape, more):
+    np.savez(tmp_path / "cube.npz", img=np.ones(shape), **more)
+    chosen = recipe(data=tmp_path / "cube.npz")
+    with pytest.raises(ValueError, match="with --bands"):
+        Data(chosen, ModelConfig.create(), tmp_path)
+    assert len(Data(chosen, ModelConfig.create(bands=32), tmp_path).samples[0].truth) == 32
+
+
+def test_a_variable_can_be_named_for_a_whole_folder(recipe, tmp_path):
+    (tmp_path / "set").mkdir()
+    for name in "ab":
+        np.savez(tmp_path / "set" / name, img=np.zeros((20, 20, BANDS)), rad=np.ones((20, 20, BANDS)))
+    scenes = Data(recipe(data=f"{tmp_path}/set:rad"), CONFIG, tmp_path).samples.scenes
+    assert [scene.array().min() for scene in scenes] == [1, 1]
+
+
+def test_a_full_disk_while_converting_is_named(recipe, tmp_path):
+    chosen = recipe()
+    with file_size_limit(1000), pytest.raises(OSError, match=r"could not write.*room for a copy of every cube"):
+        Data(chosen, CONFIG, tmp_path)
+    assert Data(chosen, CONFIG, tmp_path).samples[0].truth.any()
+
+
+def test_shot_bits_are_refused_where_the_counts_would_overflow(recipe):
+    assert shot_noise(torch.ones(4, 4), recipe(shot_bits=60).shot_bits[0], np.random.default_rng(0)).allclose(
+        torch.ones(4, 4)
+    )
+    with pytest.raises(ValueError, match=r"shot_bits.*60, got 100"):
+        recipe(shot_bits=100)

@@ -1,6 +1,8 @@
 import errno
 import math
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -119,7 +121,43 @@ def test_a_full_disk_leaves_the_last_checkpoint_intact(recipe, tmp_path, monkeyp
     assert_same_weights(train(chosen, tmp_path / "run"), train(chosen, tmp_path / "unbroken"))
 
 
-def test_two_processes_match_one_with_twice_the_batch(recipe, tmp_path):
+def test_a_failed_first_checkpoint_leaves_nothing_in_the_way(recipe, tmp_path, monkeypatch):
+    def fail(path, contents):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"state\.pt: No space"):
+        patch.setattr(Path, "write_bytes", fail)
+        train(recipe(**TEP_NET), tmp_path)
+    assert train(recipe(save_minutes=1, **TEP_NET), tmp_path).exists()
+
+
+def test_a_run_resumes_only_on_what_it_has_trained_on(recipe, files, tmp_path):
+    copy = shutil.copytree(files, tmp_path / "files")
+    settings = {"data": copy / "train", "masks": copy / "mask.npy", **TEP_NET}
+    train(recipe(epochs=1, **settings), tmp_path / "run")
+    for change, message in (
+        (lambda: (copy / "train/b.npy").unlink(), "b.npy is gone"),
+        (lambda: np.save(copy / "train/a.npy", np.load(files / "train/b.npy")), "a.npy gives other values"),
+        (lambda: np.save(copy / "mask.npy", np.load(files / "mask.npy")[::-1]), "mask.npy gives other values"),
+        (lambda: shutil.copy(files / "held-out/c.npy", copy / "train"), "c.npy is new"),
+    ):
+        change()
+        with pytest.raises(ValueError, match=message):
+            train(recipe(**settings), tmp_path / "run")
+        shutil.rmtree(copy)
+        shutil.copytree(files, copy, copy_function=shutil.copy)  # with new times, which do not count
+    with pytest.raises(ValueError, match="gives other values"):
+        train(recipe(peak=2, **settings), tmp_path / "run")
+    train(recipe(**settings), tmp_path / "run")
+
+
+def test_phase_one_cannot_be_made_longer_once_it_is_over(recipe, tmp_path):
+    train(recipe(model=TINY, epochs=1), tmp_path)
+    with pytest.raises(ValueError, match="first_phase_epochs has to stay 1, got 5"):
+        train(recipe(model=TINY, epochs=1, first_phase_epochs=5), tmp_path)
+
+
+def test_two_processes_match_one_with_twice_the_batch(recipe, tmp_path, capfd):
     settings = {"accumulate": 2, "epoch_samples": 16, "epochs": 1, "learning_rate": 1e-3}
     torchrun(*command(recipe(**settings), tmp_path))
     single = recipe(batch_size=2, **settings)
@@ -132,6 +170,8 @@ def test_two_processes_match_one_with_twice_the_batch(recipe, tmp_path):
         )
     )
     assert (one - two).norm() < 1e-3 * (one - start).norm()
+    of_two, of_one = map(float, re.findall(r"loss (\d\.\d+)", capfd.readouterr().out))
+    assert of_two == pytest.approx(of_one, abs=2e-5)
 
 
 def test_loader_processes_do_not_change_the_result(recipe, tmp_path):
