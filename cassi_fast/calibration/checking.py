@@ -58,7 +58,7 @@ def check_camera(y: Tensor, valid: Tensor, camera: CASSI, known: Correction | No
 
 def frame_of(y: Tensor, valid: Tensor, camera: CASSI) -> tuple[Frame, float] | None:
     """The frame on the CPU and without hot or saturated pixels, and its divisor; None if it is tiny or empty."""
-    if min(camera.scene_shape) < SMALLEST:
+    if min(camera.scene_shape) < SMALLEST or camera.optics:  # a `Frame` has only a mask and offsets
         return None
     y, valid, mask = (lengthwise(part, camera).cpu().contiguous() for part in (y, valid, camera.window_mask()[0]))
     if (unit := float(y.flatten()[:: 1 + y.numel() // 50_000].abs().quantile(0.99))) == 0:

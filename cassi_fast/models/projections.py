@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from cassi_fast.models.parameters import bias_for, depthwise, kernel
 from cassi_fast.ops.fused import fused
 from cassi_fast.ops.fused.steps import channel_dot, concat, convolve, gelu
-from cassi_fast.physics.camera import CASSI
+from cassi_fast.physics.camera import CASSI, as_seen
 from cassi_fast.physics.gap import GAPStep
 
 Kind = Literal["learned", "corrected-gap", "gap", "hqs", "pgd"]
@@ -52,6 +52,11 @@ class LearnedProjection(Projection):
         self.project_2 = kernel(bands, bands)
 
     def refine(self, y: Tensor, camera: CASSI) -> CASSI:
+        if camera.optics:
+            raise ValueError(
+                f"expected a camera of a mask and offsets alone, got one with {camera.optics}, which LDM-DUN's learned "
+                "projection would ignore; its other projections take any camera"
+            )
         mask = camera.sheared_mask().to(y.dtype).expand(len(y), -1, -1, -1)
         refined = self.refine_mask(mask, y[:, None])
         return CASSI(refined, offsets=camera.offsets, axis=camera.axis, sheared=True)
@@ -79,7 +84,7 @@ class LearnedProjection(Projection):
 
 
 class GAPProjection(Projection):
-    """`GAPStep`; with a learned penalty it is half-quadratic splitting."""
+    """`GAPStep`; with a learned penalty it is half-quadratic splitting. Where it cannot be exact, it is shorter."""
 
     def __init__(self, penalised: bool) -> None:
         super().__init__()
@@ -87,7 +92,8 @@ class GAPProjection(Projection):
         self.penalty = nn.Parameter(torch.full((1,), -2.0)) if penalised else None
 
     def forward(self, v: Tensor, y: Tensor, camera: CASSI) -> Tensor:
-        return self.step(v, y, camera, 0.0 if self.penalty is None else F.softplus(self.penalty))
+        penalty = 0.0 if self.penalty is None else F.softplus(self.penalty)
+        return self.step(v, y, camera, penalty, gram=None if camera.has_exact_step else camera.gram_bound())
 
 
 class GradientProjection(Projection):
@@ -124,7 +130,7 @@ class CorrectedGAPProjection(Projection):
 
     def forward(self, v: Tensor, y: Tensor, camera: CASSI) -> Tensor:
         gram = camera.gram().to(v.dtype).reshape(-1, *y.shape[1:])
-        divisor = self.of_gram(camera.with_mask(torch.ones_like(camera.mask)).adjoint(gram))
+        divisor = self.of_gram(as_seen(camera, gram))
         return v + self.of_gradient(camera.adjoint(y - camera(v))) / divisor.abs().clamp_min(SMALLEST_DIVISOR)
 
 

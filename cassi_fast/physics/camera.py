@@ -1,6 +1,7 @@
 """The camera: a coded aperture, a disperser and a detector that sums the bands."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,10 +9,12 @@ from torch import Tensor, nn
 
 from cassi_fast.ops import physics as ops
 from cassi_fast.ops.fused import eagerly
-from cassi_fast.ops.physics.definitions import extent, grown, working_dtype
+from cassi_fast.ops.physics.back_projection import back_project
+from cassi_fast.ops.physics.definitions import extent, grown, is_whole, working_dtype
 from cassi_fast.physics import shearing
 from cassi_fast.physics.checks import batched, check_mask, check_mask_bands, check_shearable, four_axes, mask_for
 from cassi_fast.physics.dispersion import DEFAULT_BANDS, Axis, band_offsets, finite_numbers, is_vertical, normalised
+from cassi_fast.physics.optics import LightPath, Optics
 
 
 class CASSI(nn.Module):
@@ -28,6 +31,18 @@ class CASSI(nn.Module):
         sheared: whether a mask with several bands is in the detector's layout. Such a mask has to say.
         wavelengths: the bands' centres in nm.
         blind: true at detector pixels that this mask does not describe. `cassi_fast.reconstruct` leaves them out.
+        blur: the σ of a Gaussian blur between the mask and the detector, in pixels: one number, or one across the
+            dispersion and one along it.
+        tilt: the dispersion's angle in degrees, about its middle. If it is positive, larger offsets land further down,
+            or further right if the axis is the height.
+        band_width: over how many pixels the disperser smears a band: one number, or one for each band. For a
+            continuous spectrum it is the distance between the bands.
+        response: a gain for each band, such as the detector's sensitivity times a lamp's spectrum.
+        cut: for a frame that is only as long as the scene: the pixel of the whole frame at which it starts, or True
+            for the middle.
+
+    Attributes:
+        optics: the last five arguments as an `Optics`, which is false if none has any effect.
 
     Results have the dtype of the cube or measurement that was passed in; sums are taken in float32 or better.
 
@@ -38,6 +53,8 @@ class CASSI(nn.Module):
 
     mask: Tensor
     blind: Tensor | None
+    optics = Optics()
+    _path: LightPath | None = None
 
     def __init__(
         self,
@@ -50,6 +67,11 @@ class CASSI(nn.Module):
         sheared: bool | None = None,
         wavelengths: Iterable[float] | None = None,
         blind: Tensor | None = None,
+        blur: float | Iterable[float] | None = None,
+        tilt: float | None = None,
+        band_width: float | Iterable[float] | None = None,
+        response: Iterable[float] | None = None,
+        cut: bool | int | None = None,
     ) -> None:
         super().__init__()
         if isinstance(mask, np.ndarray):
@@ -67,6 +89,9 @@ class CASSI(nn.Module):
         self.sheared = bool(sheared)
         self._vertical = is_vertical(axis)
         self._extent = extent(self.offsets)
+        given = {"blur": blur, "tilt": tilt, "band_width": band_width, "response": response, "cut": cut}
+        if any(value is not None for value in given.values()) and (optics := Optics.checked(self.offsets, **given)):
+            self.optics, self._path = optics, LightPath(optics, self.offsets, self._vertical)
 
         check_mask_bands(mask, bands)
         if self.wavelengths is not None and len(self.wavelengths) != bands:
@@ -101,28 +126,62 @@ class CASSI(nn.Module):
 
     @property
     def detector_shape(self) -> tuple[int, int]:
-        """(H, W'), or (H', W) if the dispersion is along the height."""
+        """(H, W'), or (H', W) if the dispersion is along the height. A cut frame is (H, W)."""
+        if self.optics.cut is not None:
+            return self.scene_shape
         return grown(self.mask.shape, 0 if self.sheared else self._extent, self._vertical)
+
+    @property
+    def has_exact_step(self) -> bool:
+        """Whether `GAPStep` can invert ΦΦᵀ: unless light is spread, or a frame with fractional offsets is cut."""
+        return not self.optics.spreads and (self.optics.cut is None or is_whole(self.offsets))
 
     @eagerly
     def forward(self, x: Tensor) -> Tensor:
         """Φx: (B, L, H, W) becomes (B, H, W'). The batch may be left out."""
         cube = self._checked(x, "a cube", (self.bands, *self.scene_shape))
-        y = ops.measure(cube, mask_for(cube, self.mask, "the cube"), self.offsets, self._vertical)
+        if self._path is None:
+            y = ops.measure(cube, mask_for(cube, self.mask, "the cube"), self.offsets, self._vertical)
+        else:
+            y = self._path.measure(cube, mask_for(cube, self.window_mask(), "the cube"), self.detector_shape)
         return y if x.ndim == 4 else y[0]
 
     @eagerly
     def adjoint(self, y: Tensor) -> Tensor:
         """Φᵀy: (B, H, W') becomes (B, L, H, W). The batch may be left out."""
         image = self._checked(y, "a measurement", self.detector_shape)
-        x = ops.adjoint(image, mask_for(image, self.mask, "the measurement"), self.offsets, self._vertical)
+        if self._path is None:
+            x = ops.adjoint(image, mask_for(image, self.mask, "the measurement"), self.offsets, self._vertical)
+        else:
+            x = self._path.adjoint(image, mask_for(image, self.window_mask(), "the measurement"))
         return x if y.ndim == 3 else x[0]
+
+    def back_project(self, base: Tensor, image: Tensor, *, out: Tensor) -> Tensor:
+        """base + Φᵀimage in one pass, for solvers: nothing is checked, and there are no gradients.
+
+        The operands and the mask are float32, and have a batch. ``out`` is contiguous and apart from ``base``.
+        """
+        if self._path is None:
+            return back_project(base, image, four_axes(self.mask), self.offsets, self._vertical, out=out)
+        return self._path.back_project(base, image, self.window_mask(), out=out)
 
     def gram(self) -> Tensor:
         """The diagonal of ΦΦᵀ in float32 or better: (H, W'), or (B, H, W') for per-sample masks."""
         mask = self.window_mask().to(working_dtype(self.mask))
-        diagonal = ops.measure(mask.expand(-1, self.bands, -1, -1), mask, self.offsets, self._vertical, 2)
+        cube = mask.expand(-1, self.bands, -1, -1)
+        if self._path is None:
+            diagonal = ops.measure(cube, mask, self.offsets, self._vertical, 2)
+        else:
+            diagonal = ops.scatter(cube, mask, self._path.squared, self.detector_shape)
         return diagonal if self.mask.ndim == 4 else diagonal[0]
+
+    def gram_bound(self) -> Tensor:
+        """The row sums of |Φ||Φ|ᵀ, in the form of `gram`: a diagonal that is at least ΦΦᵀ, and equal if that is one.
+
+        Where pixels share light, steps that divide by this converge, and those that divide by `gram` overshoot.
+        """
+        magnitude = self.with_mask(self.mask.abs().to(working_dtype(self.mask)))
+        return magnitude(magnitude.adjoint(magnitude.mask.new_ones(*self.mask.shape[:-3], *self.detector_shape)))
 
     @eagerly
     def shear(self, x: Tensor) -> Tensor:
@@ -144,11 +203,24 @@ class CASSI(nn.Module):
         return self.unshear(self.sheared_mask()) if self.sheared else four_axes(self.mask)
 
     def with_mask(self, mask: Tensor | np.ndarray) -> "CASSI":
-        """A camera with this one's dispersion and wavelengths, and another mask in the same layout."""
-        return CASSI(mask, offsets=self.offsets, axis=self.axis, sheared=self.sheared, wavelengths=self.wavelengths)
+        """A camera with this one's dispersion, wavelengths and optics, and another mask in the same layout."""
+        camera = CASSI(mask, offsets=self.offsets, axis=self.axis, sheared=self.sheared, wavelengths=self.wavelengths)
+        if self._path is not None:
+            camera.optics, camera._path = self.optics, self._path
+        return camera
+
+    def with_optics(self, **changes: Any) -> "CASSI":
+        """This camera with another ``blur``, ``tilt``, ``band_width``, ``response`` or ``cut``. None removes one."""
+        return CASSI(self.mask, **self.settings() | {"blind": self.blind} | changes)
+
+    def settings(self) -> dict[str, Any]:
+        """The keywords that make this camera from its mask, but for ``blind``. They are plain values."""
+        geometry = {"offsets": self.offsets, "axis": self.axis, "sheared": self.sheared}
+        return geometry | {"wavelengths": self.wavelengths} | vars(self.optics)
 
     def extra_repr(self) -> str:
-        return f"bands={self.bands}, scene={self.scene_shape}, detector={self.detector_shape}, axis={self.axis!r}"
+        sizes = f"bands={self.bands}, scene={self.scene_shape}, detector={self.detector_shape}, axis={self.axis!r}"
+        return f"{sizes}, with {self.optics}" if self.optics else sizes
 
     def _checked(self, tensor: Tensor, name: str, shape: tuple[int, ...]) -> Tensor:
         result = batched(tensor, name, len(shape) + 1)
@@ -161,3 +233,17 @@ def flat_field(camera: CASSI) -> Tensor:
     """The measurement of a scene of ones through each mask, in float32 or better: (B or 1, H, W')."""
     ones = camera.mask.new_ones(camera.scene_shape, dtype=working_dtype(camera.mask))
     return camera(ones.expand(len(four_axes(camera.mask)), camera.bands, -1, -1))
+
+
+def as_seen(camera: CASSI, image: Tensor) -> Tensor:
+    """The cube in which each voxel has the mean of ``image`` over the detector pixels that it would light.
+
+    A voxel whose light misses the frame takes the mean of its other bands.
+    """
+    unmasked = camera.with_mask(torch.ones_like(camera.mask))
+    cube = unmasked.adjoint(image)
+    if not camera.optics:
+        return cube
+    caught, tiny = unmasked.adjoint(torch.ones_like(image)), torch.finfo(cube.dtype).tiny
+    grey = cube.sum(-3, keepdim=True) / caught.sum(-3, keepdim=True).clamp_min(tiny)
+    return torch.where(caught > 0, cube / caught.clamp_min(tiny), grey)

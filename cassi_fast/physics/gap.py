@@ -3,13 +3,22 @@
 from collections.abc import Iterable
 from numbers import Real
 
+import torch
 from torch import Tensor, nn
 
 from cassi_fast.ops import physics as ops
 from cassi_fast.ops.fused import eagerly
-from cassi_fast.ops.physics.definitions import extent, grown, working_dtype
+from cassi_fast.ops.physics.definitions import divide, extent, grown, working_dtype
 from cassi_fast.physics.camera import CASSI
-from cassi_fast.physics.checks import batched, beside, check_mask, check_mask_bands, check_shearable, mask_for
+from cassi_fast.physics.checks import (
+    batched,
+    beside,
+    check_mask,
+    check_mask_bands,
+    check_shearable,
+    four_axes,
+    mask_for,
+)
 from cassi_fast.physics.dispersion import Axis, band_offsets, is_vertical, normalised
 
 
@@ -17,11 +26,11 @@ class GAPStep(nn.Module):
     """x = v + Φᵀ (ΦΦᵀ + penalty)⁻¹ (y − Φv), which minimises ‖y − Φx‖² + penalty · ‖x − v‖².
 
     Without a penalty, x is the cube nearest to v that explains y. Detector pixels that no light reaches contribute 0.
+    A camera without ``has_exact_step``, such as one with blur, is refused unless ``gram`` is given.
 
     ``step`` (2 by default), ``offsets`` and ``axis`` are as in `CASSI`, and describe the dispersion for a mask that is
     a tensor. A `CASSI` brings its own, which any that are given here have to match.
 
-    >>> import torch
     >>> v, y, mask = torch.rand(4, 8, 32, 32), torch.rand(4, 32, 46), torch.rand(32, 32)
     >>> GAPStep(step=2)(v, y, mask).shape
     torch.Size([4, 8, 32, 32])
@@ -54,17 +63,29 @@ class GAPStep(nn.Module):
         cube = batched(v, "v", 4)
         image = beside(cube, batched(y, "y", 3), "v", "y")
         batch, bands = cube.shape[0], int(cube.shape[1])  # under torch.jit.trace, sizes are tensors
+        if image.shape[0] != batch:
+            raise ValueError(f"expected y to have a sample for each of v's {batch}, got {tuple(y.shape)}")
+        if isinstance(penalty, Tensor):
+            penalty = _per_sample(penalty, cube)
+        elif not isinstance(penalty, float | Real):
+            raise TypeError(f"expected the penalty to be a number or a tensor, got {type(penalty).__name__}")
+        detector = image.shape[1:]
+        if gram is not None:
+            gram = beside(cube, batched(gram, "gram", 3), "v", "gram").to(working_dtype(cube))
+            if gram.shape[1:] != detector or gram.shape[0] not in (1, batch):
+                raise ValueError(f"expected gram to have y's shape {tuple(image.shape)}, got {tuple(gram.shape)}")
+
         if isinstance(mask, CASSI):
             self._check_camera(mask, bands, image)
-            offsets, vertical, mask = mask.offsets, mask.axis == "height", mask.mask
+            if mask.optics.spreads or mask.optics.cut is not None:
+                x = _by_division(cube, image, mask, penalty, gram)
+                return x if v.ndim == 4 else x[0]
+            offsets, vertical, mask = mask.offsets, mask.axis == "height", _mask_with_response(mask)
         else:
             check_mask(mask)
             check_mask_bands(mask, bands)
             offsets, vertical = band_offsets(bands, self.step, self.offsets), self._vertical
-        if image.shape[0] != batch:
-            raise ValueError(f"expected y to have a sample for each of v's {batch}, got {tuple(y.shape)}")
 
-        detector = image.shape[1:]
         scene = grown(detector, -extent(offsets), vertical)
         sheared_cube, sheared_mask = cube.shape[2:] != scene, mask.shape[-2:] != scene
         if sheared_cube or sheared_mask:
@@ -72,14 +93,6 @@ class GAPStep(nn.Module):
             if sheared_cube and sheared_mask:
                 offsets = (0.0,) * bands  # both are where the detector sees them, margins included
 
-        if isinstance(penalty, Tensor):
-            penalty = _per_sample(penalty, cube)
-        elif not isinstance(penalty, float | Real):
-            raise TypeError(f"expected the penalty to be a number or a tensor, got {type(penalty).__name__}")
-        if gram is not None:
-            gram = beside(cube, batched(gram, "gram", 3), "v", "gram").to(working_dtype(cube))
-            if gram.shape[1:] != detector or gram.shape[0] not in (1, batch):
-                raise ValueError(f"expected gram to have y's shape {tuple(image.shape)}, got {tuple(gram.shape)}")
         x = ops.project(cube, image, mask_for(cube, mask, "v"), penalty, gram, offsets, vertical)
         return x if v.ndim == 4 else x[0]
 
@@ -100,6 +113,25 @@ class GAPStep(nn.Module):
                 f"expected a camera with this GAPStep's {self.extra_repr()}, "
                 f"got one with offsets {list(camera.offsets)} along the {camera.axis}"
             )
+
+
+def _mask_with_response(camera: CASSI) -> Tensor:
+    if camera.optics.response is None:
+        return camera.mask
+    mask = four_axes(camera.mask).to(working_dtype(camera.mask)).expand(-1, camera.bands, -1, -1)
+    return torch.stack([band * gain for band, gain in zip(mask.unbind(1), camera.optics.response, strict=True)], 1)
+
+
+def _by_division(cube: Tensor, image: Tensor, camera: CASSI, penalty: Tensor | float, gram: Tensor | None) -> Tensor:
+    if gram is None and not camera.has_exact_step:
+        raise ValueError(
+            f"expected a camera whose ΦΦᵀ GAPStep can invert, got one with {camera.optics}, which couples its pixels; "
+            "gram=camera.gram_bound() gives a shorter step towards the same cubes"
+        )
+    v = cube.to(working_dtype(cube))
+    if gram is None:
+        gram = camera.with_mask(camera.mask.to(v.dtype)).gram()
+    return (v + camera.adjoint(divide(image - camera(v), gram + penalty))).to(cube.dtype)
 
 
 def _check_sheared(v: Tensor, mask: Tensor, y: Tensor, offsets: tuple[float, ...], scene: tuple[int, int]) -> None:

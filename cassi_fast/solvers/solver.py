@@ -11,10 +11,8 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from cassi_fast.ops.physics.back_projection import back_project
 from cassi_fast.ops.replay import Replay
-from cassi_fast.physics.camera import CASSI, flat_field
-from cassi_fast.physics.checks import four_axes
+from cassi_fast.physics.camera import CASSI, as_seen, flat_field
 
 from .exposure import usual_peak
 
@@ -48,8 +46,7 @@ class Problem(NamedTuple):
 
     def back_project(self, cube: Tensor, image: Tensor, *, out: Tensor) -> Tensor:
         """cube + Φᵀimage."""
-        camera, vertical = self.camera, self.camera.axis == "height"
-        return back_project(cube[None], image[None], four_axes(camera.mask), camera.offsets, vertical, out=out[None])[0]
+        return self.camera.back_project(cube[None], image[None], out=out[None])[0]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,9 +112,7 @@ class Solver:
         `cassi_fast.reconstruct` sees to both.
         """
         method, camera = self.method, self._geometry.with_mask(mask)
-        # The row sums of |Φ||Φ|ᵀ: ΦΦᵀ itself for whole offsets, and a safe bound on it for fractional ones.
-        magnitude = camera.with_mask(mask.abs())
-        gram = magnitude(magnitude.adjoint(torch.ones_like(y)))
+        gram = camera.gram_bound()[0]
         inverse = valid / (gram + method.penalty).clamp_min(_dim_level(gram, method.dim))
         problem = Problem(camera, y, gram, inverse)
 
@@ -174,4 +169,4 @@ def _dim_level(light: Tensor, share: float) -> Tensor:
 def _first_guess(camera: CASSI, y: Tensor, dim: float) -> Tensor:
     """Each voxel takes the grey level that its detector pixel reports. Unlike Φᵀy, this shows no mask pattern."""
     flat = flat_field(camera)[0]
-    return camera.with_mask(torch.ones_like(camera.mask)).adjoint(y / flat.clamp_min(_dim_level(flat, dim)))
+    return as_seen(camera, y / flat.clamp_min(_dim_level(flat, dim)))

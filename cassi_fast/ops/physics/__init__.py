@@ -11,6 +11,8 @@ from torch import Tensor
 from cassi_fast.ops import backends
 from cassi_fast.ops.physics import autograd, definitions
 from cassi_fast.ops.physics.definitions import extent, grown
+from cassi_fast.ops.physics.stencil import gather as gather
+from cassi_fast.ops.physics.stencil import scatter as scatter
 
 
 def _choose(tensor: Tensor) -> backends.Choice:
