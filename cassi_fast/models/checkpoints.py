@@ -14,22 +14,21 @@ import torch
 from torch import Tensor, nn
 
 from cassi_fast.io.atomic import atomic_write
-from cassi_fast.io.cameras import holds_camera, read_camera, write_camera
+from cassi_fast.io.cameras import View, holds_camera, read_views, write_camera
 from cassi_fast.models.description import Description, Into, load_weights, unseeded
 from cassi_fast.models.interface import Network, check_model, config_of, uncompiled
 from cassi_fast.models.registry import GEOMETRY_KEYWORDS, NETWORKS, check_settings
-from cassi_fast.physics.camera import CASSI
 
 SUFFIX = ".safetensors"
 
 
-def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
+def save(model: nn.Module | list[View] | tuple[View, ...], path: str | os.PathLike[str]) -> None:
     """Write ``model``'s weights and configuration to a .safetensors file. A failed write leaves the old file intact.
 
     It may be any module with ``forward(y, camera)``. Unless it is one of ours, unchanged, `load` will need ``into=``.
-    A `CASSI` is written as a camera file.
+    A `CASSI`, a `SideCamera` or a list of them is written as a camera file.
     """
-    if isinstance(model, CASSI):
+    if isinstance(model, View | list | tuple):
         return write_camera(path, model, overwrite=True)
     check_model(model)
     if Path(path).suffix.lower() != SUFFIX:
@@ -47,7 +46,7 @@ def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str], stages: int | None = None, *, into: Into | None = None, **settings: Any) -> Any:
     """The float32 model in a file written by `save`, or in a published checkpoint, on the CPU and ready for inference.
 
-    A camera file gives its `CASSI`. Loading never runs code from the file, and imports nothing that it names.
+    A camera file gives its camera or its list. Loading never runs code from the file, and imports nothing it names.
 
     Args:
         stages: needed for published files whose middle stages share weights.
@@ -64,7 +63,7 @@ def load(path: str | os.PathLike[str], stages: int | None = None, *, into: Into 
     if path.suffix.lower() == SUFFIX and holds_camera(path):
         if into is not None or settings:
             raise ValueError(f"{path}: expected a model's file to go with {next(iter(settings), 'into')}, got a camera")
-        return read_camera(path)
+        return read_views(path)
     try:
         header, contents = _read_safetensors(path) if path.suffix.lower() == SUFFIX else (None, read_pickle(path))
         model = _load_ours(header, contents, into, settings) if header else _load_foreign(contents, into, settings)

@@ -55,7 +55,7 @@ def test_a_camera_comes_back_from_its_file(camera):
         cf.reconstruct(camera(x), camera, weights="rig.safetensors")
 
 
-@pytest.mark.parametrize(("header", "message"), [({"format_version": 2}, "its format is 2"), ({}, "format_version")])
+@pytest.mark.parametrize(("header", "message"), [({"format_version": 9}, "its format is 9"), ({}, "format_version")])
 def test_a_camera_file_that_cannot_be_read_says_why(header, message):
     safetensors.torch.save_file(
         {"mask": torch.ones(2, 2)}, "rig.safetensors", {"cassi_fast_camera": json.dumps(header)}
