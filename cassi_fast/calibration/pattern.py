@@ -34,8 +34,8 @@ class Depth(NamedTuple):
     error: float
 
 
-def local_mean(image: Tensor, size: int = DETAIL) -> Tensor:
-    padded = pad(image[None], (size // 2,) * 4, mode="replicate")[0]
+def local_mean(image: Tensor, size: int = DETAIL, mode: str = "replicate") -> Tensor:
+    padded = pad(image[None], (size // 2,) * 4, mode=mode)[0]
     return padded.unfold(0, size, 1).sum(-1).T.contiguous().unfold(0, size, 1).sum(-1).T.contiguous() / size**2
 
 

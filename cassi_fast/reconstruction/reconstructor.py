@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cassi_fast.calibration import Correction, Finding, check_camera
+from cassi_fast.calibration import Correction, Finding, check_camera, without_bad_pixels
 from cassi_fast.ops.backends import existing_device
 from cassi_fast.ops.replay import tensors_of
 from cassi_fast.physics.camera import CASSI
@@ -154,6 +154,7 @@ class Reconstructor:
 
     def _corrected(self, y: Tensor, valid: Tensor, camera: CASSI) -> tuple[Tensor, Tensor, CASSI, Finding | None]:
         """The frame without its pedestal, its usable pixels, the camera that really took it, and the evidence."""
+        y, valid = without_bad_pixels(y, valid, camera)
         finding = check_camera(y[0], valid[0], camera, self._known) if self._check else None
         if finding is None or not (correction := finding.correction):
             return y, valid, camera, finding

@@ -60,15 +60,15 @@ def test_it_is_not_the_default_where_each_band_has_its_own_pattern():
     assert cf.Reconstructor(cf.CASSI(independent, sheared=False)).method == "spectral-tv"
 
 
-@pytest.mark.parametrize(("share", "height", "solves"), [(0, 0, 1), (0.005, 1.2, 1), (3e-4, 1e4, 2)])
-def test_hot_and_dead_pixels_cost_no_quality_and_seldom_a_second_solve(scene, monkeypatch, share, height, solves):
+@pytest.mark.parametrize(("share", "height"), [(0, 0), (0.005, 1.2), (3e-4, 1e4)])
+def test_hot_and_dead_pixels_cost_no_quality_and_no_second_solve(scene, monkeypatch, share, height):
     y, camera, truth = scene
     clean, draw = cf.metrics.psnr(cf.reconstruct(y, camera), truth), torch.rand_like(y)
     damaged = y.masked_fill(draw < share, height * y.max()).masked_fill(draw > 1 - share, 0)
     solve, calls = Solver.__call__, []
     monkeypatch.setattr(Solver, "__call__", lambda *arguments: calls.append(1) or solve(*arguments))
     assert cf.metrics.psnr(cf.reconstruct(damaged, camera, check=False), truth) > clean - 0.5
-    assert len(calls) == solves
+    assert len(calls) == 1
     assert cf.metrics.psnr(cf.reconstruct(damaged, camera), truth) > clean - 0.5
 
 
