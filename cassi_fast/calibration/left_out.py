@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cassi_fast.physics.camera import CASSI, flat_field
-from cassi_fast.solvers import Solver
+from cassi_fast.solvers import Solver, View
 from cassi_fast.solvers.exposure import TYPICAL_BRIGHTNESS, brightness, divisor, filled
 from cassi_fast.solvers.methods import SpectralTV
 
@@ -56,13 +56,12 @@ class Trial:
         self._filled = filled(self.y[None], self._shown[None])[0]
         camera = self._camera(Correction())
         self._scale = float(divisor(brightness(self.y[None], camera, valid[None]), TYPICAL_BRIGHTNESS))
-        self._solver = Solver(_Quick(), camera)
+        self._solver = Solver(_Quick())
 
     def with_offsets(self, offsets: Sequence[float]) -> "Trial":
         """The same pixels, for another dispersion of the same extent."""
         other = copy.copy(self)
         other.frame = self.frame._replace(offsets=offsets)
-        other._solver = Solver(_Quick(), other._camera(Correction()))
         return other
 
     def flat(self, correction: Correction) -> Tensor:
@@ -78,7 +77,7 @@ class Trial:
     def errors(self, correction: Correction) -> Tensor:
         """By how much the cube from the other pixels misses each left-out one."""
         camera = self._camera(correction)
-        cube = self._solver((self._filled - correction.pedestal) / self._scale, camera.mask, self._shown)
+        cube = self._solver([View(camera, (self._filled[None] - correction.pedestal) / self._scale, self._shown[None])])
         return (camera(cube) * self._scale + correction.pedestal - self.y)[self._hidden]
 
     def blind_errors(self) -> Tensor:

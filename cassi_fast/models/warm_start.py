@@ -13,6 +13,7 @@ from cassi_fast.models.interface import Network
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.physics.checks import four_axes
 from cassi_fast.solvers.methods import SpectralTV
+from cassi_fast.solvers.problem import View
 from cassi_fast.solvers.solver import Solver, constant
 
 
@@ -41,8 +42,8 @@ class _InModel(WarmStart):
     BRIGHTEST: ClassVar[float] = math.inf  # a model's frames come in any units
 
     @constant  # equal settings share one entry
-    def weights(self, bands: int) -> Tensor:
-        return super().weights(bands).to(self.device)
+    def weights(self, bands: int, done: int = 0) -> Tensor:
+        return super().weights(bands, done).to(self.device)
 
 
 class WarmStarted(Network):
@@ -95,8 +96,9 @@ class WarmStarted(Network):
 
 @torch.no_grad()
 def _solve(y: Tensor, camera: CASSI, settings: WarmStart) -> Tensor:
-    solver, frames = Solver(_InModel(**asdict(settings), device=y.device), camera), y.float()
+    solver, frames = Solver(_InModel(**asdict(settings), device=y.device)), y.float().split(1)
     masks = four_axes(camera.mask).float().expand(len(y), -1, -1, -1).split(1)
     valid = torch.ones_like(frames[0], dtype=torch.bool)
     with torch.autocast(y.device.type, enabled=False):
-        return torch.stack([solver(*sample, valid) for sample in zip(frames, masks, strict=True)]).to(y.dtype)
+        views = (View(camera.with_mask(mask), frame, valid) for frame, mask in zip(frames, masks, strict=True))
+        return torch.stack([solver([view]) for view in views]).to(y.dtype)

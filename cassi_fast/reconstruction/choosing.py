@@ -56,7 +56,7 @@ def choose_runner(
     settings = _settings(method or solvers.DEFAULT_METHOD, options)
     if method is None and isinstance(settings, solvers.SpectralTV):
         return Default(camera, settings)
-    return TrainingFree(settings, camera)
+    return TrainingFree(settings)
 
 
 def _settings(method: str, options: dict[str, Any]) -> solvers.Method:

@@ -14,6 +14,7 @@ from cassi_fast.models.interface import cubes_from, evaluating, is_replayable
 from cassi_fast.ops.gpu import guard
 from cassi_fast.ops.replay import Replay, tensors_of
 from cassi_fast.physics.camera import CASSI
+from cassi_fast.solvers.problem import geometry_of
 
 # A GPU is given as many frames at once as make this many voxels. Beyond it, launches no longer count.
 GPU_VOXELS = 2**25
@@ -23,7 +24,7 @@ class Inference:
     """A model in evaluation mode, for cameras with the optics of ``camera``. It keeps neither of the two alive."""
 
     def __init__(self, model: nn.Module, camera: CASSI) -> None:
-        self.optics = _optics(camera)
+        self.optics = geometry_of(camera)
         self._bands = camera.bands
         alive: Any = weakref.ref(model)
         geometry = camera.with_mask(camera.mask.detach().to("meta"))
@@ -70,7 +71,7 @@ class Kept(Fresh):
 
     def inference(self, model: nn.Module, camera: CASSI) -> Inference:
         known = self._inferences.get(model)
-        if known is None or known.optics != _optics(camera):
+        if known is None or known.optics != geometry_of(camera):
             known = self._inferences[model] = Inference(model, camera)
         return known
 
@@ -79,8 +80,3 @@ class Kept(Fresh):
 def _last_file(path: Path, version: tuple[int, ...], stages: int | None, device: torch.device) -> nn.Module:
     with torch.inference_mode(False):  # weights made in that mode could not be replayed
         return Fresh().model(path, stages, device)
-
-
-def _optics(camera: CASSI) -> dict[str, Any]:
-    """All that ``with_mask`` hands on."""
-    return {name: value for name, value in vars(camera).items() if not name.startswith("_")}

@@ -13,7 +13,7 @@ from cassi_fast.calibration import Correction, Finding, check_camera, without_ba
 from cassi_fast.ops.backends import existing_device
 from cassi_fast.ops.replay import tensors_of
 from cassi_fast.physics.camera import CASSI
-from cassi_fast.solvers import Progress
+from cassi_fast.solvers import Progress, View
 
 from .checks import check_is_camera, checked_frames, scaled_masks
 from .choosing import Weights, choose_runner
@@ -139,7 +139,7 @@ class Reconstructor:
             frame, kept = frames[part].to(self.device), usable[part].to(self.device)
             frame, kept, camera, finding = self._corrected(frame, kept, self.camera.with_mask(masks[mask_part]))
             with self.autocast():
-                result, method = self._runner(frame, camera.mask, kept, advance)
+                result, method = self._runner([View(camera, frame, kept)], None, advance)
             residuals = (frame - camera(result)).mul_(kept).to(frames.device)
             if not result.div_(mask_scales[mask_part]).sum((2, 3)).isfinite().all():
                 raise ValueError(f"expected finite values from {method}, got NaN or infinity")

@@ -1,6 +1,7 @@
 """Brings frames into the range that a solver or a network expects, runs it, and restores their units."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,7 @@ from cassi_fast.models.interface import config_of, uncompiled
 from cassi_fast.models.registry import NETWORKS
 from cassi_fast.models.warm_start import WarmStarted
 from cassi_fast.physics.camera import CASSI
-from cassi_fast.solvers import DEFAULT_METHOD, METHODS, Method, Progress, Solver
+from cassi_fast.solvers import DEFAULT_METHOD, METHODS, Method, Progress, Solver, View
 from cassi_fast.solvers.exposure import (
     TYPICAL_BRIGHTNESS,
     Range,
@@ -35,28 +36,38 @@ class Runner(ABC):
     # to reproduce, so they scale everything and give one result at every exposure.
     mask_peaks: Range | None = None
     brightnesses: Range | None = None
+    takes_views = False  # several of them
+    takes_start = False
 
     def frames_at_once(self, device: torch.device) -> int:
         return 1
 
     @abstractmethod
-    def __call__(self, y: Tensor, mask: Tensor, valid: Tensor, progress: Progress | None = None) -> tuple[Tensor, str]:
-        """The cubes for a batch that is 0 where it is not ``valid``, and the method that they came from."""
+    def __call__(
+        self, views: Sequence[View], start: Tensor | None = None, progress: Progress | None = None
+    ) -> tuple[Tensor, str]:
+        """The cubes (B, L, H, W) behind a batch of scenes, and the method that they came from.
+
+        The first view is coded. In each, ``camera(cubes) ≈ y`` where that is valid, and y is 0 elsewhere.
+        ``start`` are the cubes of the frames before, moved to where the scene now is. They may be overwritten.
+        """
 
 
 class TrainingFree(Runner):
-    def __init__(self, settings: Method, camera: CASSI) -> None:
-        self.method, self.steps = settings.name, settings.iterations
-        self._camera, self._solver = camera, Solver(settings, camera)
+    takes_views = takes_start = True
 
-    def __call__(self, y: Tensor, mask: Tensor, valid: Tensor, progress: Progress | None = None) -> tuple[Tensor, str]:
-        camera = self._camera.with_mask(mask)
+    def __init__(self, settings: Method) -> None:
+        self.method, self.steps, self._solver = settings.name, settings.iterations, Solver(settings)
+
+    def __call__(
+        self, views: Sequence[View], start: Tensor | None = None, progress: Progress | None = None
+    ) -> tuple[Tensor, str]:
+        camera, (_, y, valid) = views[0].shot, views[0]
 
         def solve(valid: Tensor, level: Tensor, progress: Progress | None) -> Tensor:
             scale = divisor(level[0], TYPICAL_BRIGHTNESS)
-            return self._solver(filled(y, valid)[0] / scale, mask, valid[0], progress).mul_(scale * (level[0] > 0))[
-                None
-            ]
+            scaled = [view._replace(y=view.y / scale) for view in (View(camera, filled(y, valid), valid), *views[1:])]
+            return self._solver(scaled, progress).mul_(scale * (level[0] > 0))[None]
 
         level = brightness(y, camera, valid)
         cube = solve(valid, level, progress)
@@ -83,27 +94,32 @@ class Learned(Runner):
 
     def __init__(self, model: nn.Module, camera: CASSI, inference: Inference, settings: Method | None = None) -> None:
         self.model, self.method, self.inference = model, method_name(model), inference
-        self._camera, self.solve = camera, TrainingFree(settings or METHODS[DEFAULT_METHOD](), camera)
+        self._camera, self.solve = camera, TrainingFree(settings or METHODS[DEFAULT_METHOD]())
         self.scales_by_peak = (config := config_of(model)) is not None and config.scaling == "peak"
 
     def frames_at_once(self, device: torch.device) -> int:
         height, width = self._camera.scene_shape
         return 1 if device.type == "cpu" else max(1, GPU_VOXELS // (self._camera.bands * height * width))
 
-    def __call__(self, y: Tensor, mask: Tensor, valid: Tensor, progress: Progress | None = None) -> tuple[Tensor, str]:
+    def __call__(
+        self, views: Sequence[View], start: Tensor | None = None, progress: Progress | None = None
+    ) -> tuple[Tensor, str]:
+        camera, ((_, y, valid),) = views[0].shot, views
         if not valid.all():
             # A network cannot skip pixels, and their neighbours saw other parts of the mask: a solver predicts them.
-            samples = zip(y.split(1), mask.expand(len(y), -1, -1, -1).split(1), valid.split(1), strict=True)
-            solved = torch.cat([self.solve(*sample)[0] for sample in samples])
-            y = torch.where(valid, y, self._camera.with_mask(mask)(solved))
-        return self._infer(y, mask), self.method
+            cameras = map(camera.with_mask, camera.mask.expand(len(y), -1, -1, -1).split(1))
+            solved = [
+                self.solve([View(*sample)])[0] for sample in zip(cameras, y.split(1), valid.split(1), strict=True)
+            ]
+            y = torch.where(valid, y, camera(torch.cat(solved)))
+        return self._infer(y, camera), self.method
 
-    def _infer(self, y: Tensor, mask: Tensor, start: Tensor | None = None) -> Tensor:
-        camera, by_peak = self._camera.with_mask(mask), self.scales_by_peak
+    def _infer(self, y: Tensor, camera: CASSI, start: Tensor | None = None) -> Tensor:
+        by_peak = self.scales_by_peak
         level = peak(y.abs()) if by_peak else brightness(y, camera, torch.ones_like(y, dtype=torch.bool))
         scale = divisor(level, 1) if by_peak else eased_divisor(level, TYPICAL_BRIGHTNESS, self.brightnesses)
         y, starts = y / scale, [] if start is None else [start.div_(scale[:, None])]
-        cubes = self.inference(y, mask, *starts)
+        cubes = self.inference(y, camera.mask, *starts)
         if by_peak:  # the network never saw the exposure, so the gain that explains y best restores it
             predicted = camera(cubes)
             fit, energy = ((predicted * other).sum((1, 2), keepdim=True) for other in (y, predicted))

@@ -1,5 +1,6 @@
 """The built-in weights. They have met no outliers, so their warm start looks out for those."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -8,9 +9,9 @@ from torch import Tensor
 
 from cassi_fast.models.warm_start import WarmStart, WarmStarted
 from cassi_fast.physics.camera import CASSI
-from cassi_fast.solvers import Progress
+from cassi_fast.solvers import Progress, View
 from cassi_fast.solvers.exposure import explained
-from cassi_fast.solvers.solver import Problem
+from cassi_fast.solvers.problem import Term
 
 from .inference import Fresh, Inference
 from .runners import Learned
@@ -22,10 +23,10 @@ STARTER_WEIGHTS = Path(__file__).parents[1] / "weights" / "starter.safetensors"
 class _WatchfulStart(WarmStart):
     """On a frame without outliers, this is exactly the model's own warm start."""
 
-    def revised(self, problem: Problem, estimate: Tensor, done: int) -> Problem:
+    def revised(self, term: Term, estimate: Tensor, done: int) -> Term:
         if done < self.iterations / 2:  # too early to tell an outlier from detail that is yet to be resolved
-            return problem
-        return problem._replace(inverse=problem.inverse * explained(problem.y, problem.camera(estimate)))
+            return term
+        return term._replace(inverse=term.inverse * explained(term.y, term.camera(estimate)))
 
 
 class Starter(Learned):
@@ -38,13 +39,15 @@ class Starter(Learned):
     def frames_at_once(self, device: torch.device) -> int:
         return 1
 
-    def __call__(self, y: Tensor, mask: Tensor, valid: Tensor, progress: Progress | None = None) -> tuple[Tensor, str]:
-        return self.finish(y, mask, valid, self.solve(y, mask, valid)[0]), self.method
+    def __call__(
+        self, views: Sequence[View], start: Tensor | None = None, progress: Progress | None = None
+    ) -> tuple[Tensor, str]:
+        return self.finish(views[0], self.solve(views)[0]), self.method
 
-    def finish(self, y: Tensor, mask: Tensor, valid: Tensor, start: Tensor) -> Tensor:
+    def finish(self, view: View, start: Tensor) -> Tensor:
         """The network's cube, from the one that ``solve`` gave."""
-        predicted = self._camera.with_mask(mask)(start)
-        return self._infer(torch.where(valid & explained(y, predicted), y, predicted), mask, start)
+        predicted = view.camera(start)
+        return self._infer(torch.where(view.valid & explained(view.y, predicted), view.y, predicted), view.shot, start)
 
 
 def starter_for(camera: CASSI, device: torch.device, store: Fresh) -> Starter | None:

@@ -12,7 +12,8 @@ from torch.nn.functional import avg_pool2d, interpolate
 from cassi_fast.ops import band_mixing, total_variation
 
 from .exposure import PATCH, TYPICAL_BRIGHTNESS
-from .solver import Method, Problem, State, constant, tuned
+from .problem import Problem, Term
+from .solver import Method, State, constant, tuned
 
 # Four of Chambolle's steps of size 1/4: what scikit-image does in the "5 iterations" that GAP-TV is usually run with.
 CHAMBOLLE = (0.25,) * 4
@@ -21,18 +22,22 @@ CHAMBOLLE = (0.25,) * 4
 DIFFUSION_CYCLES = (0.132, 0.205, 0.664) * 2
 
 
-def next_multiplier(problem: Problem, excess: Tensor, carried: Tensor, bound: Tensor | None = None) -> Tensor:
+def next_multiplier(term: Term, excess: Tensor, carried: Tensor, bound: Tensor | None = None) -> Tensor:
     """The detector image r for which v + Φᵀr is the denoiser's input in ADMM, from v's excess; updates ``carried``.
 
     ADMM's own multiplier is Φᵀr, so it needs no cube: r ← (ΦΦᵀr + y − Φ(2v − v_before)) / (ΦΦᵀ + penalty).
     ``carried`` holds the terms of that from the iteration before. Without a penalty this is accelerated GAP.
     A ``bound`` on r turns the data term into an L1 norm for large residuals.
     """
-    multiplier = carried.sub_(excess, alpha=2) * problem.inverse
+    multiplier = carried.sub_(excess, alpha=2) * term.inverse
     if bound is not None:
         multiplier.clamp_(-bound, bound)
-    torch.addcmul(excess, problem.gram, multiplier, out=carried)
+    torch.addcmul(excess, term.gram, multiplier, out=carried)
     return multiplier
+
+
+def _nothing_carried(problem: Problem) -> list[Tensor]:
+    return [torch.zeros_like(term.y) for term in problem.terms]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,12 +47,13 @@ class GAPTV(Method):
     name: ClassVar[str] = "gap-tv"
 
     def start(self, problem: Problem, guess: Tensor) -> State:
-        return guess, torch.empty_like(guess), torch.zeros_like(problem.y)
+        return guess, torch.empty_like(guess), *_nothing_carried(problem)
 
     def step(self, problem: Problem, state: State, weights: Tensor) -> State:
-        v, spare, carried = state
-        problem.back_project(v, next_multiplier(problem, problem.excess(v), carried), out=spare)
-        return self.denoise(spare, weights, out=v), spare, carried
+        v, spare, *carried = state
+        pairs = zip(problem.terms, carried, strict=True)
+        problem.back_project(v, [next_multiplier(term, term.excess(v), own) for term, own in pairs], out=spare)
+        return self.denoise(spare, weights, out=v), spare, *carried
 
     def denoise(self, cube: Tensor, weights: Tensor, out: Tensor) -> Tensor:
         return total_variation.denoise(cube, weights, CHAMBOLLE, out=out)
@@ -106,7 +112,7 @@ class TwIST(Method):
         low, high = self.EIGENVALUES
         alpha = 2 * (low + high) / (math.sqrt(low) + math.sqrt(high)) ** 2
         beta = 2 * alpha / (low + high)
-        problem.back_project(x, problem.excess(x).mul_(problem.inverse).neg_(), out=descended)
+        problem.back_project(x, [term.excess(x).mul_(term.inverse).neg_() for term in problem.terms], out=descended)
         total_variation.denoise(descended, weights, CHAMBOLLE, out=shrunk)
         # (1 − α) before + (α − β) x + β shrunk
         return before.lerp_(shrunk.lerp_(x, 1 - beta / alpha), alpha), x, descended, shrunk
@@ -149,35 +155,37 @@ class SpectralTV(Method):
     def kept(self, bands: int) -> int:
         return min(bands, self.components or max(self.fewest, round(self.share * bands)))
 
-    def weights(self, bands: int) -> Tensor:
+    def weights(self, bands: int, done: int = 0) -> Tensor:
         kept = self.kept(bands)
-        return super().weights(kept).mul_(torch.arange(1, kept + 1) ** self.growth)
+        return super().weights(kept, done).mul_(torch.arange(1, kept + 1) ** self.growth)
 
     def start(self, problem: Problem, guess: Tensor) -> State:
         guess.clamp_(-self.BRIGHTEST, self.BRIGHTEST)
         components = torch.empty_like(guess[: self.kept(len(guess))])
-        return guess, guess.clone(), torch.empty_like(guess), components, torch.zeros_like(problem.y)
+        return guess, guess.clone(), torch.empty_like(guess), components, *_nothing_carried(problem)
 
     def step(self, problem: Problem, state: State, weights: Tensor) -> State:
-        x, ahead, cube, components, carried = state
+        x, ahead, cube, components, *carried = state
         analysis, synthesis = _cosine_transforms(len(x), len(components), self.shrinkage, x.device)
-        excess = problem.excess(ahead)
-        multiplier = next_multiplier(problem, excess, carried, weights[0] * self.pull(problem, excess))
-        problem.back_project(ahead, multiplier.mul_(self.gain), out=cube)
+        multipliers = []
+        for term, own in zip(problem.terms, carried, strict=True):
+            excess = term.excess(ahead)
+            multipliers.append(next_multiplier(term, excess, own, weights[0] * self.pull(term, excess)).mul_(self.gain))
+        problem.back_project(ahead, multipliers, out=cube)
         band_mixing.mix(analysis, cube, out=components)
         smoothed = total_variation.denoise(components, weights, self.cycles, out=cube[: len(components)])
         band_mixing.mix_and_extrapolate(synthesis, smoothed, self.momentum, estimate=x, ahead=ahead)
         return state
 
-    def pull(self, problem: Problem, excess: Tensor) -> Tensor:
+    def pull(self, term: Term, excess: Tensor) -> Tensor:
         """The bound on each detector pixel's multiplier, in units of the weight.
 
         It is lower at dim pixels, which mostly see stray light, and where the neighbourhood stays unexplained.
         """
-        usual = problem.gram.mean()
-        size = excess.abs().mul_(problem.inverse.sign())[None, None]
+        usual = term.gram.mean()
+        size = excess.abs().mul_(term.inverse.sign())[None, None]
         noise = interpolate(avg_pool2d(size, self.noise_patch, ceil_mode=True), excess.shape, mode="bilinear")[0, 0]
-        trust = problem.gram.clamp_max(usual).sqrt_().mul_(self.hardest_pull / usual)
+        trust = term.gram.clamp_max(usual).sqrt_().mul_(self.hardest_pull / usual)
         return trust.div_(noise.div_(self.noise * usual.sqrt()).add_(1))
 
 

@@ -3,18 +3,17 @@
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor
 
 from cassi_fast.ops.replay import Replay
-from cassi_fast.physics.camera import CASSI, as_seen, flat_field
 
-from .exposure import usual_peak
+from .problem import Camera, Problem, Term, View, first_guess, geometry_of, tensor_of, terms_of, with_tensor
 
 Result = TypeVar("Result")
 Progress = Callable[[int, int], object]
@@ -30,23 +29,6 @@ def constant(make: Callable[..., Result]) -> Callable[..., Result]:
     """``functools.cache`` for tensors. Those made for an export have no values, so they are not kept."""
     cached = functools.cache(make)
     return functools.wraps(make)(lambda *key: make(*key) if torch.compiler.is_exporting() else cached(*key))
-
-
-class Problem(NamedTuple):
-    """One frame to explain."""
-
-    camera: CASSI
-    y: Tensor
-    gram: Tensor  # ΦΦᵀ, or a diagonal bound on it
-    inverse: Tensor  # (ΦΦᵀ + penalty)⁻¹, limited at dim pixels and 0 at those left out
-
-    def excess(self, cube: Tensor) -> Tensor:
-        """Φcube − y."""
-        return self.camera(cube).sub_(self.y)
-
-    def back_project(self, cube: Tensor, image: Tensor, *, out: Tensor) -> Tensor:
-        """cube + Φᵀimage."""
-        return self.camera.back_project(cube[None], image[None], out=out[None])[0]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,10 +61,11 @@ class Method(ABC):
             kind = f"{'non-negative' if zero else 'positive'} {'integer' if whole else 'number'}"
             raise ValueError(f"expected {name} to be a {kind}, got {value!r}")
 
-    def weights(self, bands: int) -> Tensor:
-        """The prior's weight in each iteration and plane, (iterations, L)."""
-        schedule = self.weight * self.decay ** torch.linspace(0, 1, self.iterations, dtype=torch.float32)
-        return schedule[:, None].repeat(1, bands)
+    def weights(self, bands: int, done: int = 0) -> Tensor:
+        """The prior's weight for each plane, in each iteration of the round that follows ``done`` of them."""
+        count, last = min(self.ROUND, self.iterations - done), max(self.iterations - 1, 1)
+        shares = torch.linspace(done / last, (done + count - 1) / last, count, dtype=torch.float32)
+        return (self.weight * self.decay**shares)[:, None].repeat(1, bands)
 
     @abstractmethod
     def start(self, problem: Problem, guess: Tensor) -> State: ...
@@ -91,37 +74,34 @@ class Method(ABC):
     def step(self, problem: Problem, state: State, weights: Tensor) -> State:
         """One iteration. It reuses the state's memory: fresh cubes would cost more in page faults than the work."""
 
-    def revised(self, problem: Problem, estimate: Tensor, done: int) -> Problem:
-        """The problem for the next round, after ``done`` iterations."""
-        return problem
+    def revised(self, term: Term, estimate: Tensor, done: int) -> Term:
+        """The term for the next round, after ``done`` iterations."""
+        return term
 
 
 class Solver:
-    """Runs a method on one frame after another, for cameras with the geometry of ``camera``."""
+    """Runs a method on one scene after another."""
 
-    def __init__(self, method: Method, camera: CASSI) -> None:
+    def __init__(self, method: Method) -> None:
         self.method = method
-        self._geometry = camera
-        iterate = functools.partial(_iterate, method, camera)  # a bound method would tie the graphs into a cycle
-        self._advance = Replay(iterate) if method.replayable else iterate
+        self._geometries: list[object] = []
+        self._advance: Callable[..., State]
 
-    def __call__(self, y: Tensor, mask: Tensor, valid: Tensor, progress: Progress | None = None) -> Tensor:
-        """The cube (L, H, W) behind ``y``, of which only the first guess reads the pixels that are not ``valid``.
+    def __call__(self, views: Sequence[View], progress: Progress | None = None) -> Tensor:
+        """The cube (L, H, W) behind views of one sample. Only the first guess reads pixels that are not valid.
 
-        ``mask`` has four axes. The weights suit a mask with a peak of 1 and a scene in about [0, 1];
-        `cassi_fast.reconstruct` sees to both.
+        The weights suit masks with a peak of 1 and a scene in about [0, 1]; `cassi_fast.reconstruct` sees to both.
         """
-        method, camera = self.method, self._geometry.with_mask(mask)
-        gram = camera.gram_bound()[0]
-        inverse = valid / (gram + method.penalty).clamp_min(_dim_level(gram, method.dim))
-        problem = Problem(camera, y, gram, inverse)
-
-        state = method.start(problem, _first_guess(camera, y, method.dim))
+        method, bands = self.method, views[0].camera.bands
+        self._set_up([view.camera for view in views])
+        terms = current = terms_of(views, method.penalty, method.dim)
+        state = method.start(Problem(terms), first_guess(views[0], method.dim))
         previous = state[0].clone()
-        done, current = 0, problem
-        for weights in method.weights(camera.bands).to(y.device).split(method.ROUND):
-            state = self._advance(mask, y, gram, current.inverse, weights, *state)
-            done += len(weights)
+        for before in range(0, method.iterations, method.ROUND):
+            weights = method.weights(bands, before).to(previous.device)
+            tensors = [tensor for camera, *images in current for tensor in (tensor_of(camera), *images)]
+            state = self._advance(weights, *tensors, *state)
+            done = before + len(weights)
             if method.tolerance and previous.sub_(state[0]).norm() <= method.tolerance * state[0].norm():
                 done = method.iterations
             if progress:
@@ -129,21 +109,22 @@ class Solver:
             if done == method.iterations:
                 break
             previous.copy_(state[0])
-            current = method.revised(problem, state[0], done)
+            current = [method.revised(term, state[0], done) for term in terms]
         return state[0]
 
+    def _set_up(self, cameras: Sequence[Camera]) -> None:
+        """A graph reads the present masks, but holds on to the rest of the cameras."""
+        if (geometries := [*map(geometry_of, cameras)]) != self._geometries:
+            iterate = functools.partial(_iterate, self.method, cameras)  # a bound method would make a cycle
+            self._geometries, self._advance = [*geometries], Replay(iterate) if self.method.replayable else iterate
 
-def _iterate(
-    method: Method,
-    geometry: CASSI,
-    mask: Tensor,
-    y: Tensor,
-    gram: Tensor,
-    inverse: Tensor,
-    weights: Tensor,
-    *state: Tensor,
-) -> State:
-    problem = Problem(geometry.with_mask(mask), y, gram, inverse)
+
+def _iterate(method: Method, cameras: Sequence[Camera], weights: Tensor, *tensors: Tensor) -> State:
+    """``tensors`` are those of each term, and then the state."""
+    rest = iter(tensors)
+    terms = [Term(with_tensor(camera, next(rest)), next(rest), next(rest), next(rest)) for camera in cameras]
+    state = tuple(rest)
+    problem = Problem(terms, torch.empty_like(state[0]) if len(terms) > 1 else None)
     if torch.compiler.is_exporting():
         return _as_one_loop(method, problem, weights, state)
     for row in weights:
@@ -160,13 +141,3 @@ def _as_one_loop(method: Method, problem: Problem, weights: Tensor, state: State
 
     first = torch.zeros((), dtype=torch.int64, device=weights.device), *(part.clone() for part in state)
     return tuple(torch.while_loop(lambda done, *_: done < len(weights), body, first)[1:])
-
-
-def _dim_level(light: Tensor, share: float) -> Tensor:
-    return share * usual_peak(light[None])[0]
-
-
-def _first_guess(camera: CASSI, y: Tensor, dim: float) -> Tensor:
-    """Each voxel takes the grey level that its detector pixel reports. Unlike Φᵀy, this shows no mask pattern."""
-    flat = flat_field(camera)[0]
-    return as_seen(camera, y / flat.clamp_min(_dim_level(flat, dim)))

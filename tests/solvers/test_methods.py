@@ -6,7 +6,8 @@ import cassi_fast as cf
 from benchmarks import gap_tv
 from cassi_fast.ops import total_variation
 from cassi_fast.solvers import METHODS
-from cassi_fast.solvers.solver import Method, Problem
+from cassi_fast.solvers.problem import Problem, Term
+from cassi_fast.solvers.solver import Method
 from tests.solvers.scenes import error, measured
 from tests.tools import patchwork, validation_case
 
@@ -16,9 +17,11 @@ TV_METHODS = ["spectral-tv", "gap-tv", "admm-tv", "twist"]
 def iterate(method, camera, y, guess, penalty=0.0):
     """The method's own steps, without the scaling and the care for dim pixels that surround them."""
     gram = camera.gram()
-    problem = Problem(camera, y, gram, 1 / (gram + penalty))
+    problem = Problem([Term(camera, y, gram, 1 / (gram + penalty))])
     state = method.start(problem, guess.clone())
-    for weights in method.weights(camera.bands):
+    for weights in torch.cat(
+        [method.weights(camera.bands, done) for done in range(0, method.iterations, Method.ROUND)]
+    ):
         state = method.step(problem, state, weights)
     return state[0]
 
