@@ -25,7 +25,7 @@ USUAL = 14  # the rank in a cell of that deviation: one that so many pixels reac
 FAR = 4.0  # times the usual deviation, which makes 6 σ for Gaussian noise
 NEAR = 3  # bands or rows within which a pixel's companions lie
 ALIKE = 0.2  # the share of its deviation that a companion has
-PASSES = 4  # the hottest pixels hide milder ones
+PASSES = 6  # the hottest pixels hide milder ones
 
 log = logging.getLogger(__name__)
 
@@ -51,10 +51,13 @@ def bad_pixels(y: Tensor, valid: Tensor, camera: CASSI) -> Tensor:
         y, flat = y * kept, flat * kept
         deviations = _deviations(y, flat, [step * count for count in range(1, NEAR + 2)], 1)
         usual = _usual(deviations)
-        if not (hot := _hot(y, flat, deviations, usual, camera)).any():
+        # Beside a dead pixel the others seem too bright, so the hot ones wait for the next pass.
+        if not (found := _dead(y, flat, deviations, usual)).any():
+            found = _hot(y, flat, deviations, usual, camera)
+        if not found.any():
             break
-        kept = kept & ~hot
-    return lengthwise(valid & ~kept | _dead(y, flat, deviations, usual), camera)
+        kept = kept & ~found
+    return lengthwise(valid & ~kept, camera)
 
 
 def _hot(y: Tensor, flat: Tensor, deviations: Tensor, usual: Tensor, camera: CASSI) -> Tensor:
@@ -62,10 +65,12 @@ def _hot(y: Tensor, flat: Tensor, deviations: Tensor, usual: Tensor, camera: CAS
         return hot
     rows, columns = hot.nonzero().T
     # A streak stands out from its column, and a line across the dispersion from its row.
-    along = _around(_deviations(y, flat, range(1, NEAR + 1), 0), rows, columns, _streak(camera))
+    in_column = _deviations(y, flat, range(1, NEAR + 1), 0)
+    along = _around(in_column, rows, columns, _streak(camera))
     across = _around(deviations.T, columns, rows, range(1, NEAR + 1))
     companions = torch.cat([along, across], 1) > torch.maximum(ALIKE * deviations[hot], 2 * usual[hot])[:, None]
     hot[rows, columns] = companions.sum(1) < _beyond_chance(companions, y.numel())
+    hot &= (in_column > deviations / 2) | (in_column == 0)  # else it is its row that is dark
     # A narrow band that comes through a sparse mask lights lone pixels too, but in crowds.
     crowd = local_mean(hot.float(), 2 * CELL + 1, mode="constant")
     hot &= crowd < 3 * hot.float().mean() + 3.5 / (2 * CELL + 1) ** 2
