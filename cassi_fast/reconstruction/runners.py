@@ -11,21 +11,9 @@ from cassi_fast.models.registry import NETWORKS
 from cassi_fast.models.warm_start import WarmStarted
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.solvers import DEFAULT_METHOD, METHODS, Method, Progress, Solver, View
-from cassi_fast.solvers.exposure import (
-    TYPICAL_BRIGHTNESS,
-    Range,
-    brightness,
-    divisor,
-    eased_divisor,
-    explained,
-    filled,
-    isolated,
-    peak,
-)
+from cassi_fast.solvers.exposure import TYPICAL_BRIGHTNESS, Range, brightness, divisor, eased_divisor, filled, peak
 
 from .inference import GPU_VOXELS, Inference
-
-MISLED = 1.25  # hot pixels that raise the brightness by more than this make a solver smooth too much
 
 
 class Runner(ABC):
@@ -63,19 +51,10 @@ class TrainingFree(Runner):
         self, views: Sequence[View], start: Tensor | None = None, progress: Progress | None = None
     ) -> tuple[Tensor, str]:
         camera, (_, y, valid) = views[0].shot, views[0]
-
-        def solve(valid: Tensor, level: Tensor, progress: Progress | None) -> Tensor:
-            scale = divisor(level[0], TYPICAL_BRIGHTNESS)
-            scaled = [view._replace(y=view.y / scale) for view in (View(camera, filled(y, valid), valid), *views[1:])]
-            return self._solver(scaled, progress).mul_(scale * (level[0] > 0))[None]
-
-        level = brightness(y, camera, valid)
-        cube = solve(valid, level, progress)
-        if self._solver.method.resists_outliers:
-            kept = valid & ~isolated(valid & ~explained(y, camera(cube)))
-            if level > MISLED * (true_level := brightness(y * kept, camera, kept)):
-                cube = solve(kept, true_level, None)
-        return cube, self.method
+        level = brightness(y, camera, valid)[0]
+        scale = divisor(level, TYPICAL_BRIGHTNESS)
+        scaled = [view._replace(y=view.y / scale) for view in (View(camera, filled(y, valid), valid), *views[1:])]
+        return self._solver(scaled, progress).mul_(scale * (level > 0))[None], self.method
 
 
 def method_name(model: nn.Module) -> str:

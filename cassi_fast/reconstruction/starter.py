@@ -1,17 +1,14 @@
-"""The built-in weights. They have met no outliers, so their warm start looks out for those."""
+"""The built-in weights."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from cassi_fast.models.warm_start import WarmStart, WarmStarted
+from cassi_fast.models.warm_start import WarmStarted
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.solvers import Progress, View
-from cassi_fast.solvers.exposure import explained
-from cassi_fast.solvers.problem import Term
 
 from .inference import Fresh, Inference
 from .runners import Learned
@@ -19,21 +16,11 @@ from .runners import Learned
 STARTER_WEIGHTS = Path(__file__).parents[1] / "weights" / "starter.safetensors"
 
 
-@dataclass(frozen=True, kw_only=True)
-class _WatchfulStart(WarmStart):
-    """On a frame without outliers, this is exactly the model's own warm start."""
-
-    def revised(self, term: Term, estimate: Tensor, done: int) -> Term:
-        if done < self.iterations / 2:  # too early to tell an outlier from detail that is yet to be resolved
-            return term
-        return term._replace(inverse=term.inverse * explained(term.y, term.camera(estimate)))
-
-
 class Starter(Learned):
     mask_peaks = brightnesses = None
 
     def __init__(self, model: WarmStarted, camera: CASSI, inference: Inference) -> None:
-        self.settings = _WatchfulStart(**asdict(model.solver))
+        self.settings = model.solver
         super().__init__(model, camera, inference, self.settings)
 
     def frames_at_once(self, device: torch.device) -> int:
@@ -47,7 +34,7 @@ class Starter(Learned):
     def finish(self, view: View, start: Tensor) -> Tensor:
         """The network's cube, from the one that ``solve`` gave."""
         predicted = view.camera(start)
-        return self._infer(torch.where(view.valid & explained(view.y, predicted), view.y, predicted), view.shot, start)
+        return self._infer(torch.where(view.valid, view.y, predicted), view.shot, start)
 
 
 def starter_for(camera: CASSI, device: torch.device, store: Fresh) -> Starter | None:

@@ -9,8 +9,7 @@ from cassi_fast.physics.camera import CASSI, flat_field
 Range = tuple[float, float]
 
 TYPICAL_BRIGHTNESS = 0.5  # of a scene whose highlights reach 1
-PATCH = 8  # pixels across: enough to average out the mask's pattern and a stray hot pixel
-OUTLIER = 0.1  # a pixel that a solver misses by this share of the frame's brightest value is hot or dead
+PATCH = 8  # pixels across: enough to average out the mask's pattern
 
 
 def brightness(y: Tensor, camera: CASSI, valid: Tensor) -> Tensor:
@@ -19,17 +18,6 @@ def brightness(y: Tensor, camera: CASSI, valid: Tensor) -> Tensor:
     signal, flat, kept = (avg_pool2d(image, PATCH, ceil_mode=True) for image in images)
     # Patches that get little light, as at the detector's ends, would mostly report their noise.
     return peak(signal / flat.maximum(peak(flat) / 2 * kept.clamp_min(0.5))).nan_to_num(0, 0)
-
-
-def explained(y: Tensor, predicted: Tensor) -> Tensor:
-    """False at one frame's hot and dead pixels."""
-    return (y - predicted).abs() <= OUTLIER * predicted.max()
-
-
-def isolated(pixels: Tensor) -> Tensor:
-    """Those of the pixels (1, H, W') that are under a third of their neighbourhood, unlike those of a spectral line."""
-    share = avg_pool2d(pixels.float(), (1, 7), 1, (0, 3))
-    return pixels & (avg_pool2d(share, (7, 1), 1, (3, 0)) < 1 / 3)
 
 
 def filled(y: Tensor, valid: Tensor) -> Tensor:

@@ -142,7 +142,6 @@ class SpectralTV(Method):
     cycles: tuple[float, ...] = tuned(DIFFUSION_CYCLES)
 
     name: ClassVar[str] = "spectral-tv"
-    resists_outliers: ClassVar[bool] = True
     # A hot pixel where little light falls makes a first guess far above this, which the iterations would never undo.
     BRIGHTEST: ClassVar[float] = 4 * TYPICAL_BRIGHTNESS
 

@@ -45,7 +45,6 @@ class Method(ABC):
     name: ClassVar[str]
     ROUND: ClassVar[int] = 10  # iterations between two looks at the estimate, each of which waits for a GPU
     replayable: ClassVar[bool] = True
-    resists_outliers: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         self._require("iterations", whole=True)
@@ -74,10 +73,6 @@ class Method(ABC):
     def step(self, problem: Problem, state: State, weights: Tensor) -> State:
         """One iteration. It reuses the state's memory: fresh cubes would cost more in page faults than the work."""
 
-    def revised(self, term: Term, estimate: Tensor, done: int) -> Term:
-        """The term for the next round, after ``done`` iterations."""
-        return term
-
 
 class Solver:
     """Runs a method on one scene after another."""
@@ -94,12 +89,12 @@ class Solver:
         """
         method, bands = self.method, views[0].camera.bands
         self._set_up([view.camera for view in views])
-        terms = current = terms_of(views, method.penalty, method.dim)
+        terms = terms_of(views, method.penalty, method.dim)
         state = method.start(Problem(terms), first_guess(views[0], method.dim))
         previous = state[0].clone()
+        tensors = [tensor for camera, *images in terms for tensor in (tensor_of(camera), *images)]
         for before in range(0, method.iterations, method.ROUND):
             weights = method.weights(bands, before).to(previous.device)
-            tensors = [tensor for camera, *images in current for tensor in (tensor_of(camera), *images)]
             state = self._advance(weights, *tensors, *state)
             done = before + len(weights)
             if method.tolerance and previous.sub_(state[0]).norm() <= method.tolerance * state[0].norm():
@@ -109,7 +104,6 @@ class Solver:
             if done == method.iterations:
                 break
             previous.copy_(state[0])
-            current = [method.revised(term, state[0], done) for term in terms]
         return state[0]
 
     def _set_up(self, cameras: Sequence[Camera]) -> None:
