@@ -93,7 +93,7 @@ class Cube:
         if peak is None and not in_unit_range(cube.data if self.full_scale else self.data):
             raise ValueError(
                 f"expected values in [0, 1] or of a full 8- or 16-bit range, got {self.data.dtype} up to "
-                f"{self.data.max():.6g}; give the value that stands for 1 with --peak"
+                f"{self.data.max():.6g}; give the value that stands for 1 with --peak, such as 16383 for 14 bits"
             )
         return cube
 

@@ -1,10 +1,11 @@
 """The inputs that a folder holds."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from . import images
-from .reading import CUBE_NAMES, FRAME_NAMES, OPENERS, Source, opened, short_name, split_source
+from . import images, stacks
+from .reading import CUBE_NAMES, FRAME_NAMES, OPENERS, Source, opened, short_name, split_source, stacks_in
 
 
 def find_frames(source: Source, but: Iterable[Source] = ()) -> list[Path]:
@@ -19,12 +20,12 @@ def find_frames(source: Source, but: Iterable[Source] = ()) -> list[Path]:
 
 
 def find_cubes(source: Source, but: Iterable[Source] = ()) -> list[Path]:
-    """The cubes that a path stands for: itself, or a folder's cube files and folders of bands ``but`` for some."""
+    """The cubes that a path stands for: itself, a stack's, or a folder's files and folders ``but`` for some."""
     path, variable = split_source(source)
     if not path.is_dir():
-        return [Path(source)]
+        return _cubes_in(path, variable) or [Path(source)]
     entries = _entries(path, but, CUBE_NAMES)
-    cubes = [_naming(entry, variable) for entry in entries if _is_readable(entry) and not _is_one_band(entry)]
+    cubes = [cube for entry in entries if _is_readable(entry) for cube in _cubes_in(entry, variable)]
     folders = [entry for entry in entries if entry.is_dir() and images.band_files(entry)]
     if not cubes and len(folders) <= 1 and images.band_files(path):
         return [Path(source)]
@@ -54,11 +55,19 @@ def _is_readable(entry: Path) -> bool:
     return entry.suffix.lower() in OPENERS and entry.is_file()
 
 
-def _is_one_band(file: Path) -> bool:
-    if file.suffix.lower() not in images.TIFF_SUFFIXES:
-        return file.suffix.lower() in images.PICTURE_SUFFIXES
-    try:
-        with opened(file) as (contents, _):
-            return contents["image"].rank == 2
-    except ValueError:  # reading it will say what is wrong
-        return False
+def _cubes_in(file: Path, variable: str | None) -> list[Path]:
+    """None in the image of one band, and several in a stack."""
+    suffix = file.suffix.lower()
+    if suffix in images.PICTURE_SUFFIXES:
+        return []
+    if suffix in OPENERS and suffix != ".hdr":
+        with (
+            suppress(ValueError, OSError, MemoryError),
+            opened(file) as (contents, _),
+        ):  # reading will tell why
+            if suffix in images.TIFF_SUFFIXES and contents["image"].rank == 2:
+                return []
+            counts = {stack.shape[0] for stack in stacks_in(contents, variable).values()}
+            if len(counts) == 1 and (count := counts.pop()) <= stacks.MOST_CUBES:
+                return [_naming(file, f"{variable or ''}@{number + 1}") for number in range(count)]
+    return [_naming(file, variable)]

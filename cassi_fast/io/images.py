@@ -1,23 +1,19 @@
-"""Image formats: TIFF, PNG and their like, and folders of one image per band."""
+"""Folders of one image per band."""
 
-import logging
-import re
 from collections import Counter
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
-import imageio.v3 as iio
 import numpy as np
-import tifffile
 
-from .stored import Contents, Stored, describe, smaller_end
+from .cube import FULL_SCALES
+from .pictures import NUMBER, nanometres_in, open_pgm, open_picture
+from .stored import Contents, Stored, describe
+from .tiff import open_tiff
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 PICTURE_SUFFIXES = (".png", ".bmp", ".pgm")
 CAVE_WAVELENGTHS = tuple(range(400, 701, 10))
-NUMBER = re.compile(r"(\d+(?:\.\d+)?)")
 
 
 def natural_order(path: Path) -> list[str | float]:
@@ -30,91 +26,9 @@ def visible(folder: Path) -> list[Path]:
     return sorted((path for path in folder.iterdir() if not path.name.startswith((".", "__"))), key=natural_order)
 
 
-def grey(image: np.ndarray) -> np.ndarray:
-    """A grey image that may have been saved as RGB or with an alpha channel."""
-    if image.ndim == 2:
-        return image
-    if image.shape[-1] > 2 and (image[..., :3] != image[..., :1]).any():
-        raise ValueError("expected a grey image, got one in colour")
-    return image[..., 0]
-
-
-def open_picture(path: Path) -> Contents:
-    def fetch() -> np.ndarray:
-        if path.suffix.lower() == ".png":  # Pillow would cut 16-bit RGB down to 8 bits
-            import imagecodecs
-
-            return grey(imagecodecs.png_decode(path.read_bytes()))
-        return grey(iio.imread(path, plugin="pillow"))
-
-    return {"image": Stored(iio.improps(path, plugin="pillow").shape[:2], fetch)}
-
-
-@contextmanager
-def _whole_tiff(path: Path) -> Iterator[tifffile.TiffFile]:
-    """Open a TIFF file. tifffile only logs that one is cut short, and carries on with fewer bands."""
-    faults: list[str] = []
-
-    def record(entry: logging.LogRecord) -> bool:
-        if entry.levelno >= logging.ERROR:
-            faults.append(entry.getMessage())
-        return False
-
-    tifffile.logger().addFilter(record)
-    try:
-        with tifffile.TiffFile(path) as file:
-            yield file
-    finally:
-        tifffile.logger().removeFilter(record)
-    if faults:
-        raise ValueError(f"the file is damaged or cut short ({faults[0]})")
-
-
-def open_tiff(path: Path) -> Contents:
-    with _whole_tiff(path) as file:
-        first = file.series[0]
-        # Pages that were appended one by one are each a series.
-        count = len(file.series) if first.ndim == 2 and all(s.shape == first.shape for s in file.series) else 1
-        shape, axes = ((count, *first.shape), "IYX") if count > 1 else (first.shape, first.axes)
-        is_picture = axes == "YXS" and first.keyframe.photometric == tifffile.PHOTOMETRIC.RGB and shape[-1] <= 4
-        labels = (file.imagej_metadata or (file.shaped_metadata or [{}])[0]).get("Labels", [])
-
-    def fetch() -> np.ndarray:
-        with _whole_tiff(path) as file:
-            array = np.stack([series.asarray() for series in file.series]) if count > 1 else file.asarray()
-            array = _as_shown(array, file)
-        return grey(array) if is_picture else array
-
-    if "Q" in axes:  # an array saved as it was, whose pages need not be images
-        contents = {"image": Stored(shape, fetch, smaller_end(shape))}
-    else:
-        contents = {"image": Stored(shape[:2] if is_picture else shape, fetch, -1 if axes[-1] == "S" else 0, True)}
-    if wavelengths := _nanometres(labels):
-        contents["wavelengths"] = Stored.of(wavelengths)
-    return contents
-
-
-def _as_shown(array: np.ndarray, file: tifffile.TiffFile) -> np.ndarray:
-    """The greys that a viewer shows, where zero is white or there is a grey palette."""
-    page = file.series[0].keyframe
-    if file.is_shaped or file.is_imagej or page.bitspersample > 8:  # arrays and measurements, stored as they are
-        return array
-    if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE:
-        return (2**page.bitspersample - 1 - array).astype(array.dtype)
-    palette = page.colormap if page.photometric == tifffile.PHOTOMETRIC.PALETTE else None
-    if palette is not None and (palette == palette[0]).all():
-        return (palette[0] >> 8).astype(np.uint8).take(array)
-    return array
-
-
-def _nanometres(names: list[str]) -> list[float] | None:
-    matches = [re.search(NUMBER.pattern + r"[ _]?nm", name, re.IGNORECASE) for name in names]
-    found = [float(match[1]) for match in matches if match]
-    return found if len(set(found)) == len(names) else None
-
-
 def open_image(path: Path) -> Contents:
-    return open_tiff(path) if path.suffix.lower() in TIFF_SUFFIXES else open_picture(path)
+    suffix = path.suffix.lower()
+    return (open_tiff if suffix in TIFF_SUFFIXES else open_pgm if suffix == ".pgm" else open_picture)(path)
 
 
 def band_files(folder: Path) -> list[Path]:
@@ -141,7 +55,7 @@ def _folder_wavelengths(files: list[Path]) -> list[float] | None:
     for file, pattern in zip(files, patterns, strict=True):
         if pattern != usual or "#" not in pattern:
             raise ValueError(f"expected only band images, whose names differ in a number, got {file.name}")
-    if wavelengths := _nanometres(names):
+    if wavelengths := nanometres_in(names):
         return wavelengths
     columns = zip(*(map(float, NUMBER.findall(name)) for name in names), strict=True)
     numbers = next((list(column) for column in columns if len(set(column)) > 1), [0.0] * len(files))
@@ -165,6 +79,8 @@ def open_folder(folder: Path) -> Contents:
     def read(file: Path) -> np.ndarray:
         try:
             return open_image(file)["image"].load()
+        except MemoryError:
+            raise
         except Exception as error:
             raise ValueError(f"{file.name}: {error}") from error
 
@@ -179,5 +95,8 @@ def open_folder(folder: Path) -> Contents:
                 )
         return np.stack(bands)
 
-    contents = {"bands": Stored((len(files), *first.shape[-2:]), fetch, 0, True)}
+    # CAVE's dark scenes have 16 bits too.
+    is_cave = wavelengths == list(CAVE_WAVELENGTHS) and "_ms_" in files[0].name.lower()
+    full_scale = FULL_SCALES.get(read(files[0]).dtype.name) if is_cave else first.full_scale
+    contents = {"bands": Stored((len(files), *first.shape[-2:]), fetch, 0, True, full_scale)}
     return contents | ({"wavelengths": Stored.of(wavelengths)} if wavelengths else {})

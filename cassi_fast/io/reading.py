@@ -1,6 +1,7 @@
 """Cubes, masks and frames from any format: which array is meant, where its bands are, and its scale."""
 
 import os
+import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -9,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from . import envi, images, variables
+from . import envi, exr, images, stacks, tiff, variables
 from .cube import FULL_SCALES, Cube, in_nanometres, in_unit_range
-from .stored import Contents, Stored, contiguous, describe
+from .stored import Contents, Stored, check_memory, contiguous, describe
 
 Source = str | os.PathLike[str]
 
@@ -21,6 +22,8 @@ OPENERS: dict[str, Callable[[Path], Contents]] = {
     ".npz": variables.open_npz,
     **dict.fromkeys((".h5", ".hdf5", ".he5"), variables.open_hdf5),
     **dict.fromkeys(images.TIFF_SUFFIXES + images.PICTURE_SUFFIXES, images.open_image),
+    ".lsm": tiff.open_tiff,
+    ".exr": exr.open_exr,
     ".hdr": envi.open_envi,
 }
 VERSION_NAME, FORMAT_VERSION = "cassi_format", 1  # in the .mat and .npz files that we write
@@ -30,6 +33,8 @@ MASK_NAMES = ("mask", "mask_3d_shift")
 FRAME_NAMES = ("meas", "meas_real", "y")
 WAVELENGTH_NAMES = ("wavelengths", "wavelength", "lambda", "bands", "wl")
 COUNT_NAMES = ("img_expand", "data_slice")  # the field's training sets keep 16-bit counts in floating point
+
+NO_MEMORY = re.compile("memory allocation failed|out of memory|(can't|cannot) allocate|bad_alloc", re.IGNORECASE)
 
 
 class UnknownBandAxis(ValueError):
@@ -46,7 +51,7 @@ def split_source(source: Source) -> tuple[Path, str | None]:
 
 def _opener(path: Path) -> Callable[[Path], Contents] | None:
     """ENVI's data files have any suffix."""
-    return OPENERS.get(path.suffix.lower()) or (envi.open_envi if envi.envi_files(path) else None)
+    return OPENERS.get(path.suffix.lower()) or (envi.open_envi if envi.header_of(path) else None)
 
 
 def files_of(source: Source) -> list[Path]:
@@ -55,7 +60,7 @@ def files_of(source: Source) -> list[Path]:
     if path.is_dir():
         return images.band_files(path)
     is_envi = path.exists() and _opener(path) is envi.open_envi
-    return list((is_envi and envi.envi_files(path)) or [path])
+    return envi.envi_files(path) if is_envi else [path]
 
 
 @contextmanager
@@ -73,11 +78,13 @@ def opened(source: Source) -> Iterator[tuple[Contents, str | None]]:
             yield opener(path), variable
         else:
             raise ValueError(f"expected one of {' '.join(OPENERS)}, a folder of bands, or data beside an ENVI header")
-    except PermissionError:
+    except (PermissionError, ImportError):
         raise
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
     except Exception as error:  # each library has errors of its own for a damaged file
+        if isinstance(error, MemoryError) or NO_MEMORY.search(str(error)):
+            raise MemoryError(f"{path}: there is too little memory to read it. {error}") from error
         raise ValueError(f"{path}: the file is damaged, cut short or of another format ({error})") from error
 
 
@@ -115,12 +122,20 @@ def is_ours(contents: Contents) -> bool:
     return True
 
 
-def stored_wavelengths(contents: Contents) -> tuple[float, ...] | None:
-    for name, stored in contents.items():
+def stored_wavelengths(contents: Contents, beside: str = "") -> tuple[float, ...] | None:
+    """Where groups or structs hold several lists, the one nearest to the variable ``beside``."""
+
+    def shared_levels(name: str) -> int:
+        return len(posixpath.commonpath([variable.replace(".", "/").lstrip("/") for variable in (name, beside)]))
+
+    for name in sorted(contents, key=shared_levels, reverse=True):
+        stored = contents[name]
         # A single number under another of the names is more likely a count of bands or a solver's weight.
         if (short_name(name) in WAVELENGTH_NAMES and stored.rank == 1) or (name == "wavelengths" and stored.rank == 0):
-            with suppress(ValueError):
-                values = in_nanometres(stored.load().ravel())
+            check_memory(stored.shape, "its header promises")
+            listed = stored.fetch().ravel()
+            with suppress(ValueError, TypeError):  # names of bands, perhaps
+                values = in_nanometres(listed)
                 if min(values) >= 100:  # and not band numbers
                     return tuple(round(value, 4) for value in values)
     return None
@@ -153,6 +168,33 @@ def _check_finite(array: np.ndarray) -> None:
         raise ValueError(f"expected finite values, got {np.count_nonzero(~np.isfinite(array))} that are NaN or inf")
 
 
+def stacks_in(contents: Contents, variable: str | None) -> Contents:
+    """The stack of cubes that is named, or all of them in a file that has no single cube."""
+    if variable is None and any(stored.rank == 3 for stored in contents.values()):
+        return {}
+    return {name: stored for name, stored in contents.items() if stacks.is_stack(stored) and variable in (None, name)}
+
+
+def _chosen_cube(path: Path, contents: Contents, variable: str | None, names: Sequence[str]) -> tuple[str, Stored]:
+    """``NAME@N`` and ``@N`` are one cube of a stack."""
+    numbered = None if variable in contents else re.fullmatch(r"(.*)@(\d+)", variable or "")
+    if not numbered and not stacks_in(contents, variable):
+        name = choose(contents, variable, names, [3], "a cube")
+        return name, contents[name]
+    name = choose(contents, (numbered[1] or None) if numbered else variable, names, [4], "a stack of cubes")
+    status = path.stat()
+    identity = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, name
+    cube = stacks.member(contents[name], int(numbered[2]) if numbered else 1, identity)
+    if not numbered:
+        raise ValueError(f"{name} holds {contents[name].shape[0]} cubes; name the one you mean, as in FILE:{name}@1")
+    return name, cube
+
+
+def _may_have_fewer_bits(data: np.ndarray) -> bool:
+    """Cameras of up to 14 bits save 16-bit files, and so does the odd one of 15, which shows where it saturates."""
+    return data.dtype == np.uint16 and ((highest := data.max()) < 2**14 or highest == 2**15 - 1)
+
+
 def read_cube(
     source: Source,
     *,
@@ -167,13 +209,12 @@ def read_cube(
     open, and so does knowing the number of ``bands``. Variables with one of the ``names`` are preferred.
     """
     with opened(source) as (contents, variable):
-        name = choose(contents, variable, names, [3], "a cube")
-        known = stored_wavelengths(contents) if wavelengths is None else in_nanometres(wavelengths)
-        stored = replace(contents[name], labelled=True) if is_ours(contents) else contents[name]
+        name, stored = _chosen_cube(split_source(source)[0], contents, variable, names)
+        known = stored_wavelengths(contents, name) if wavelengths is None else in_nanometres(wavelengths)
+        stored = replace(stored, labelled=True) if is_ours(contents) else stored
         data = _bands_first(stored, band_axis, len(known) if known else bands, listed=bool(known))
         _check_finite(data)
-        may_be_12_bit = data.dtype == np.uint16 and data.max() < 2**12
-        full_scale = stored.full_scale or (None if may_be_12_bit else FULL_SCALES.get(data.dtype.name))
+        full_scale = stored.full_scale or (None if _may_have_fewer_bits(data) else FULL_SCALES.get(data.dtype.name))
         if (name in COUNT_NAMES or Path(source).resolve().parent.name == "cave_1024_28") and not full_scale:
             full_scale = None if in_unit_range(data) else FULL_SCALES["uint16"]
         return Cube(data, known, full_scale)

@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import psutil
+
+from .memory import free_memory
 
 WORKING_BYTES_PER_VALUE = 8  # the stored array and a float32 copy
+SMALL = 2**24  # bytes that are not worth asking the system for
 
 
 @dataclass(frozen=True)
@@ -51,11 +53,12 @@ def smaller_end(shape: Sequence[int]) -> int:
 
 
 def check_memory(shape: Sequence[int], claim: str) -> None:
-    needed, available = math.prod(shape) * WORKING_BYTES_PER_VALUE, psutil.virtual_memory().available
-    if needed > available:
+    if (needed := math.prod(shape) * WORKING_BYTES_PER_VALUE) < SMALL:
+        return
+    room, cause = free_memory()
+    if needed > room:
         raise ValueError(
-            f"{claim} {describe(shape)} values, which need {needed / 1e9:.3g} GB; "
-            f"{available / 1e9:.3g} GB of memory is free"
+            f"{claim} {describe(shape)} values, which need {needed / 1e9:.3g} GB; {room / 1e9:.3g} GB {cause}"
         )
 
 

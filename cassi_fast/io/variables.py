@@ -1,8 +1,11 @@
 """Formats that hold named arrays: MATLAB, NumPy and HDF5."""
 
+import io
+import struct
 import warnings
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -16,6 +19,8 @@ from .stored import Contents, Stored, smaller_end
 MATLAB_TYPES = {"double": "float64", "single": "float32", "logical": "bool"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
+MATLAB_HEADER, MATLAB_MATRIX, MATLAB_COMPRESSED = 128, 14, 15
+ENOUGH_FOR_A_NAME = 2048  # bytes at the start of a variable
 
 
 def _npy_shape(stream: IO[bytes]) -> tuple[int, ...]:
@@ -52,7 +57,7 @@ def open_hdf5(path: Path) -> Contents:
             return
         matlab_class = np.asarray(item.attrs.get("MATLAB_class", "")).astype(str).item()
         if not matlab_class:
-            contents[name] = Stored(item.shape, partial(fetch, name, False), smaller_end(item.shape))
+            contents[name] = Stored(item.shape, partial(fetch, name, False), smaller_end(item.shape[-3:]))
         elif matlab_class in MATLAB_TYPES and "MATLAB_empty" not in item.attrs:
             contents[name.replace("/", ".")] = Stored(item.shape[::-1], partial(fetch, name, True))
 
@@ -76,12 +81,33 @@ def open_matlab(path: Path) -> Contents:
         return array.astype(MATLAB_TYPES[matlab_class], copy=False) if array.dtype.kind in "ui" else array
 
     contents: Contents = {}
-    for name, shape, matlab_class in scipy.io.whosmat(path):
+    for name, shape, matlab_class in _matlab_variables(path):
         if matlab_class == "struct":
             contents |= _struct(path, name)
         elif matlab_class in MATLAB_TYPES or matlab_class == "sparse":
             contents[name] = Stored(shape, partial(fetch, name, matlab_class))
     return contents
+
+
+def _matlab_variables(path: Path) -> Iterator[tuple[str, tuple[int, ...], str]]:
+    """``whosmat`` on each variable by itself, since it fails on MATLAB's objects, and overlooks a file's lost end."""
+    import scipy.io
+
+    size = path.stat().st_size
+    with path.open("rb") as stream:
+        if scipy.io.matlab.matfile_version(stream)[0] == 0:  # version 4 has neither objects nor lengths
+            yield from scipy.io.whosmat(stream)
+            return
+        header = stream.read(MATLAB_HEADER)
+        tag = struct.Struct("<2I" if header.endswith(b"IM") else ">2I")
+        while (start := stream.tell()) < size:
+            first = stream.read(ENOUGH_FOR_A_NAME)
+            kind, length = tag.unpack_from(first.ljust(tag.size))
+            if kind not in (MATLAB_MATRIX, MATLAB_COMPRESSED) or stream.seek(start + tag.size + length) > size:
+                raise ValueError(f"the file is cut short or damaged in the variable at byte {start}")
+            with suppress(TypeError):  # a string, datetime, table or the like has no shape
+                found = scipy.io.whosmat(io.BytesIO(header + first[: tag.size + length]))
+                yield from (variable for variable in found if not variable[0].startswith("__"))
 
 
 def _struct(path: Path, name: str) -> Contents:
@@ -96,8 +122,8 @@ def _struct(path: Path, name: str) -> Contents:
             yield name, value
 
     def load(as_class: bool) -> dict[str, np.ndarray]:
-        struct = scipy.io.loadmat(path, variable_names=[name], simplify_cells=True, mat_dtype=as_class)[name]
-        return dict(fields(name, struct))
+        loaded = scipy.io.loadmat(path, variable_names=[name], simplify_cells=True, mat_dtype=as_class)[name]
+        return dict(fields(name, loaded))
 
     arrays = load(as_class=False)
     if integers := [field for field, array in arrays.items() if array.dtype.kind in "ui"]:

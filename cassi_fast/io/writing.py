@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 import tifffile
+from numpy.lib import format as npy
 
 from .atomic import atomic_write, check_free, check_suffix
 from .cube import Cube
+from .envi import check_shadows_nothing, write_envi
 from .reading import FORMAT_VERSION, VERSION_NAME, Source, files_of
 from .stored import describe
 
@@ -33,6 +35,8 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Source | None], over
                 raise ValueError(f"two outputs would both be written to {path}; rename an input or run them apart")
             planned.add(str(real).lower())
             check_free(path, overwrite)
+        if output.suffix.lower() == ".hdr":
+            check_shadows_nothing(output)
 
 
 def write_cube(path: Source, cube: Cube, *, overwrite: bool = False) -> None:
@@ -73,9 +77,12 @@ def _write(
     if suffix == ".mat" and data.nbytes >= MATLAB_LIMIT:
         raise ValueError(f"a .mat file holds under 2 GiB, too little for {describe(data.shape)}; write .hdr or .npy")
     bands_last = np.moveaxis(data, 0, -1) if data.ndim == 3 else data
-    named: dict[str, Any] = {name: bands_last, VERSION_NAME: FORMAT_VERSION, **variables} | (
-        {"wavelengths": np.asarray(wavelengths)} if wavelengths else {}
-    )
+    if suffix == ".hdr":
+        check_shadows_nothing(path)
+    named: dict[str, Any] = {VERSION_NAME: FORMAT_VERSION, **variables}
+    named |= {"wavelengths": np.asarray(wavelengths)} if wavelengths else {}
+    # A .mat file that is cut between two variables looks whole, so the one that it cannot do without comes last.
+    named = named | {name: bands_last} if suffix == ".mat" else {name: bands_last} | named
 
     with atomic_write(path, overwrite=overwrite) as temporary:
         if suffix == ".mat":
@@ -83,18 +90,22 @@ def _write(
 
             scipy.io.savemat(temporary, named, appendmat=False)
         elif suffix == ".npy":
-            with temporary.open("wb") as stream:
-                np.save(stream, np.ascontiguousarray(bands_last))
+            write_npy(temporary, bands_last)
         elif suffix == ".npz":
             with temporary.open("wb") as stream:
                 np.savez(stream, **named)
         elif suffix == ".hdr":
-            from spectral.io import envi
-
-            header = {"wavelength": list(wavelengths), "wavelength units": "Nanometers"} if wavelengths else {}
-            envi.save_image(str(temporary), bands_last, metadata=header, interleave="bsq")
+            write_envi(temporary, data, wavelengths)
         else:
             _write_tiff(temporary, data, wavelengths)
+
+
+def write_npy(path: Path, array: np.ndarray) -> None:
+    """``np.save`` would not notice a disk that fills up within the last few kilobytes."""
+    array = np.ascontiguousarray(array)
+    with path.open("wb") as stream:
+        npy.write_array_header_1_0(stream, npy.header_data_from_array_1_0(array))
+        stream.write(array.data)
 
 
 def _write_tiff(path: Path, data: np.ndarray, wavelengths: Sequence[float] | None) -> None:
@@ -103,4 +114,9 @@ def _write_tiff(path: Path, data: np.ndarray, wavelengths: Sequence[float] | Non
     if wavelengths:
         metadata["Labels"] = [f"{wavelength:.10g} nm" for wavelength in wavelengths]
     imagej = data.dtype.name in ("uint8", "uint16", "float32") and data.nbytes < 2**32 - 2**25
-    tifffile.imwrite(path, data, imagej=imagej, photometric="minisblack", metadata=metadata)
+    dtype = data.dtype.newbyteorder("=")
+    # As bytes, since arrays would go through NumPy's writer: see write_npy.
+    pages = (page.astype(dtype, copy=False).tobytes() for page in (data if data.ndim == 3 else [data]))
+    tifffile.imwrite(
+        path, pages, shape=data.shape, dtype=dtype, imagej=imagej, photometric="minisblack", metadata=metadata
+    )

@@ -11,6 +11,7 @@ from numpy.random import Generator
 
 from cassi_fast import io
 from cassi_fast.io.reading import UnknownBandAxis, files_of
+from cassi_fast.io.writing import write_npy
 
 DARKEST_PEAK, BRIGHTEST_PEAK = 1 / 64, 100  # of a cube that was divided by the right value
 
@@ -70,7 +71,7 @@ def prepare_scene(
             raise ValueError(f"{source}: {error}") from error
         try:
             with io.atomic_write(scene.file) as partial:
-                np.save(partial, values)
+                write_npy(partial, values)
                 partial.with_suffix(".sha256").write_text(digest(values))
         except OSError as error:
             raise OSError(f"{error}; --out needs room for a copy of every cube, at 2 bytes a voxel") from error

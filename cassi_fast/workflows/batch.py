@@ -46,21 +46,38 @@ def listed(sources: Sources, expand: Callable[[Source], list[Path]]) -> list[Pat
 def name_of(source: Source) -> str:
     path, variable = split_source(source)
     name = path.resolve().name if path.is_dir() else path.stem
-    return name if variable is None else f"{name}_{variable.replace('/', '_')}"
+    return name if variable is None else f"{name}_{re.sub('[/@]', '_', variable.lstrip('@'))}"
+
+
+def _pairing_name(source: Source) -> str:
+    """Without the variable, which partners need not share, but with the number in a stack."""
+    path, variable = split_source(source)
+    _, at, number = (variable or "").partition("@")
+    return f"{name_of(path)}{at}{number}".lower()
+
+
+def _is_a_stack(sources: Sequence[Path]) -> bool:
+    whole = str(sources[0]).removesuffix("@1")
+    return list(map(str, sources)) == [f"{whole}@{number + 1}" for number in range(len(sources))]
 
 
 def partners(sources: Sequence[Path], given: Source, find: Callable[[Source], list[Path]], what: str) -> list[Path]:
-    """For each source its namesake among what ``find`` gives, unless ``given`` is itself the one partner of all."""
+    """For each source its namesake among what ``find`` gives, unless ``given`` is itself the one partner of all.
+
+    The cubes of a stack have no names, so they pair off in order with as many others.
+    """
     candidates = find(given)
     if candidates == [Path(given)]:
         return candidates * len(sources)
+    if len(sources) == len(candidates) and (_is_a_stack(sources) or _is_a_stack(candidates)):
+        return candidates
     by_name = defaultdict(list)
     for candidate in candidates:
-        by_name[name_of(candidate).lower()].append(candidate)
+        by_name[_pairing_name(candidate)].append(candidate)
     found = []
-    for name in map(name_of, sources):
-        if len(matches := by_name[name.lower()]) != 1:
-            raise ValueError(f"expected one {what} named {name} in {given}, got {len(matches)}")
+    for source in sources:
+        if len(matches := by_name[name_of(source).lower()] or by_name[_pairing_name(source)]) != 1:
+            raise ValueError(f"expected one {what} named {name_of(source)} in {given}, got {len(matches)}")
         found += matches
     return found
 

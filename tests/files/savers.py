@@ -1,8 +1,11 @@
 """Files written by other libraries, laid out as the programs of the field save them. Cubes come in as (H, W, L)."""
 
+import struct
+
 import h5py
 import imagecodecs
 import numpy as np
+import OpenEXR
 import scipy.io
 import tifffile
 from PIL import Image
@@ -65,6 +68,28 @@ def appended_tiff(path, array):
 def pillow_tiff(path, array):
     first, *rest = (Image.fromarray(band.copy()) for band in bands_first(np.atleast_3d(array)))
     first.save(path, save_all=True, append_images=rest, compression="tiff_lzw")
+
+
+def exr(path, channels):
+    planes = {name: np.ascontiguousarray(plane) for name, plane in channels.items()}
+    OpenEXR.File({"compression": OpenEXR.ZIP_COMPRESSION, "type": OpenEXR.scanlineimage}, planes).write(str(path))
+
+
+def lsm(path, array, wavelengths):
+    """A Zeiss lambda scan: its channels as the planes of one page, a thumbnail, and their ranges in metres."""
+    info = np.zeros((), tifffile.TIFF.CZ_LSMINFO)
+    info["MagicNumber"], info["StructureSize"] = 67127628, info.nbytes
+    info["DimensionY"], info["DimensionX"], info["DimensionChannels"] = array.shape
+    info["DimensionZ"] = info["DimensionTime"] = info["SpectralScan"] = 1
+    ranges = np.array([(nm - 4, nm + 4) if nm else (0, 0) for nm in wavelengths]) * 1e-9
+    for _ in range(2):  # the first tells where the ranges go
+        with tifffile.TiffWriter(path) as file:
+            tags, layout = [(34412, "B", info.nbytes, info.tobytes(), True)], {"planarconfig": "separate"}
+            file.write(bands_first(array), photometric="minisblack", extratags=tags, metadata=None, **layout)
+            file.write(np.zeros((3, 4, 4), "u1"), photometric="rgb", subfiletype=1, metadata=None, **layout)
+        info["OffsetChannelWavelength"] = path.stat().st_size
+    with path.open("ab") as stream:
+        stream.write(struct.pack("<i", len(ranges)) + ranges.tobytes())
 
 
 def band_folder(path, array, name="band{}.png"):
