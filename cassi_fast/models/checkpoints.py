@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from cassi_fast.io.atomic import atomic_write
 from cassi_fast.io.cameras import View, holds_camera, read_views, write_camera
+from cassi_fast.models.budget import NoLargerThan
 from cassi_fast.models.description import Description, Into, load_weights, unseeded
 from cassi_fast.models.interface import Network, check_model, config_of, uncompiled
 from cassi_fast.models.registry import GEOMETRY_KEYWORDS, NETWORKS, check_settings
@@ -107,7 +108,9 @@ def _load_ours(text: str, weights: dict[str, Tensor], into: Into | None, setting
 
 def _load_foreign(contents: Any, into: Into | None, settings: dict[str, Any]) -> nn.Module:
     for network in NETWORKS.values():
-        if (model := network.from_published(contents, **settings)) is not None:
+        with NoLargerThan(contents):
+            model = network.from_published(contents, **settings)
+        if model is not None:
             return model if into is None else Description.of(model).assemble(model.state_dict(), into, **settings)
     if not (isinstance(contents, Mapping) and all(isinstance(value, Tensor) for value in contents.values())):
         raise ValueError("expected a published checkpoint or a state_dict, got a file with other contents")

@@ -11,6 +11,7 @@ from cassi_fast.physics.dispersion import DEFAULT_BANDS, Axis, band_offsets, fin
 
 Scaling = Literal["mean", "peak", "none"]
 WAVELENGTH_TOLERANCE = 1.0  # nm; published lists for one camera differ by rounding
+LARGEST_SETTING = 10_000  # of bands, stages, channels and the like
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,9 @@ class ModelConfig:
         **settings: Any,
     ) -> Self:
         """Takes the geometry as `CASSI` does."""
+        for name, value in {"bands": bands, **settings}.items():
+            if isinstance(value, int) and value > LARGEST_SETTING:
+                raise ValueError(f"expected {name} to be at most {LARGEST_SETTING}, got {value}")
         offsets = None if offsets is None else normalised(offsets)
         wavelengths = None if wavelengths is None else finite_numbers(wavelengths, "wavelengths")
         if bands is None:

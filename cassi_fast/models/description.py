@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from cassi_fast.models.budget import NoLargerThan
 from cassi_fast.models.config import ModelConfig
 from cassi_fast.models.interface import GEOMETRY, SETTINGS, Network, check_model, config_of, settings_of, uncompiled
 from cassi_fast.models.registry import NETWORKS, build, check_settings, takes
@@ -77,7 +78,8 @@ class Description:
                 f"expected a known model ({', '.join(NETWORKS)}), got the weights of {self.network}; "
                 "name that class with --network, or pass a model as into="
             )
-        model = into if isinstance(into, nn.Module) else self._built(into or NETWORKS[self.network], settings)
+        with NoLargerThan(weights):
+            model = into if isinstance(into, nn.Module) else self._built(into or NETWORKS[self.network], settings)
         if into is not None:
             self._check_fits(uncompiled(model))
         load_weights(model, weights)

@@ -215,3 +215,24 @@ def test_loading_imports_nothing_that_the_file_names(saved, monkeypatch):
     with pytest.raises(ValueError, match="named_in_a_file:Plain"):
         cf.load(saved)
     assert "named_in_a_file" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    ("claim", "message"),
+    [
+        ({"stages": 10**6}, "stages to be at most 10000"),
+        ({"bands": 10**9, "offsets": None}, "bands to be at most 10000"),
+        ({"stages": 10**4, "blocks": 10**4}, "far larger"),
+        ({"width": 9984}, "far larger"),
+    ],
+)
+def test_a_small_file_that_claims_a_huge_model_is_refused_before_it_is_built(tmp_path, claim, message):
+    path = tmp_path / "model.safetensors"
+    cf.save(cf.TEPNet(stages=1, blocks=1, width=16, bands=4), path)
+    with safetensors.safe_open(path, "pt") as file:
+        header = json.loads(file.metadata()["cassi_fast"])
+    header["config"] |= claim
+    weights = {name: tensor.clone() for name, tensor in safetensors.torch.load_file(path).items()}
+    safetensors.torch.save_file(weights, path, {"cassi_fast": json.dumps(header)})
+    with pytest.raises(ValueError, match=message):
+        cf.load(path)
