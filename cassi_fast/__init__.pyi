@@ -21,6 +21,7 @@ from .physics.dispersion import offsets_from_curve as offsets_from_curve
 from .physics.gap import GAPStep as GAPStep
 from .physics.masks import random_mask as random_mask
 from .physics.noise import add_noise as add_noise
+from .physics.sensor import Sensor as Sensor
 from .physics.shearing import roll_bands as roll_bands
 from .physics.shearing import shear as shear
 from .physics.shearing import unshear as unshear

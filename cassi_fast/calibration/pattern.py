@@ -39,6 +39,11 @@ def local_mean(image: Tensor, size: int = DETAIL, mode: str = "replicate") -> Te
     return padded.unfold(0, size, 1).sum(-1).T.contiguous().unfold(0, size, 1).sum(-1).T.contiguous() / size**2
 
 
+def share_below(image: Tensor, share: float) -> float:
+    """The value that this share of the pixels does not exceed."""
+    return float(image.flatten().kthvalue(max(1, round(share * image.numel()))).values)
+
+
 def flat_of(mask: Tensor, offsets: Sequence[float]) -> Tensor:
     return flat_field(CASSI(mask[None], offsets=offsets, sheared=False))[0]
 

@@ -123,7 +123,7 @@ Wait = Annotated[
         rich_help_panel=METHOD,
     ),
 ]
-Dark = Annotated[str | None, option(RAW, "A dark frame to subtract.", "FILE")]
+Dark = Annotated[str | None, option(RAW, "A dark frame to subtract, or a stack or folder of them.", "PATH")]
 BadPixels = Annotated[str | None, option(RAW, "An image that is non-zero at the pixels to leave out.", "FILE")]
 FrameCrop = Annotated[Any, crop_option(RAW, "the frames")]
 Out = Annotated[str, option(OUTPUT, "A file (.mat, .npy, .npz, .tif, .hdr), or a folder for many inputs.", "PATH")]

@@ -1,7 +1,8 @@
 """Camera files: one camera, or the views of one rig, as safetensors.
 
 The metadata hold a JSON header with a list of ``views``, each a ``kind`` and its constructor's keywords, and whether
-they were saved ``as_list``. View n's tensors are named "n.mask" and so on. Format 1 was one view without that frame.
+they were saved ``as_list``. View n's tensors are named "n.mask" and so on. A ``sensor`` has its shape and origin
+there, and the tensors "n.sensor.dark" and "n.sensor.bad". Format 1 was one view without that frame.
 """
 
 import json
@@ -14,6 +15,7 @@ import safetensors.torch
 from torch import Tensor
 
 from cassi_fast.physics.camera import CASSI
+from cassi_fast.physics.sensor import Sensor
 from cassi_fast.physics.side_camera import SideCamera
 
 from .atomic import atomic_write, check_suffix
@@ -39,8 +41,8 @@ def write_camera(path: Source, camera: View | Sequence[View], *, overwrite: bool
     tensors = {
         f"{index}.{name}": tensor.detach().to("cpu", copy=True).contiguous()
         for index, view in enumerate(views)
-        for name in (("mask", "blind") if isinstance(view, CASSI) else ("response",))
-        if (tensor := getattr(view, name)) is not None
+        for name, tensor in _tensors(view).items()
+        if tensor is not None
     }
     with atomic_write(path, overwrite=overwrite) as partial:
         partial.write_bytes(safetensors.torch.save(tensors, {HEADER: json.dumps(header)}))
@@ -86,7 +88,16 @@ def read_camera(path: Source) -> CASSI:
     return camera
 
 
+def _tensors(view: View) -> dict[str, Tensor | None]:
+    if isinstance(view, SideCamera):
+        return {"response": view.response}
+    raw = {"sensor.dark": view.sensor.dark, "sensor.bad": view.sensor.bad} if view.sensor else {}
+    return {"mask": view.mask, "blind": view.blind} | raw
+
+
 def _description(view: View) -> dict[str, Any]:
+    if isinstance(view, CASSI) and (sensor := view.sensor):
+        return _description(view.replaced(sensor=None)) | {"sensor": {"shape": sensor.shape, "origin": sensor.origin}}
     for kind, form in KINDS.items():
         if isinstance(view, form):
             return {"kind": kind} | (view.settings() if isinstance(view, CASSI) else {})
@@ -95,4 +106,6 @@ def _description(view: View) -> dict[str, Any]:
 
 def _view(description: dict[str, Any], tensors: dict[str, Tensor], prefix: str) -> View:
     own: dict[str, Any] = {name.removeprefix(prefix): tensors[name] for name in tensors if name.startswith(prefix)}
+    if place := description.pop("sensor", None):
+        own["sensor"] = Sensor(**place, dark=own.pop("sensor.dark", None), bad=own.pop("sensor.bad", None))
     return KINDS[description.pop("kind")](**own, **description)

@@ -15,6 +15,7 @@ from cassi_fast.physics import shearing
 from cassi_fast.physics.checks import batched, check_mask, check_mask_bands, check_shearable, four_axes, mask_for
 from cassi_fast.physics.dispersion import DEFAULT_BANDS, Axis, band_offsets, finite_numbers, is_vertical, normalised
 from cassi_fast.physics.optics import LightPath, Optics
+from cassi_fast.physics.sensor import Sensor
 
 
 class CASSI(nn.Module):
@@ -31,6 +32,8 @@ class CASSI(nn.Module):
         sheared: whether a mask with several bands is in the detector's layout. Such a mask has to say.
         wavelengths: the bands' centres in nm.
         blind: true at detector pixels that this mask does not describe. `cassi_fast.reconstruct` leaves them out.
+        sensor: where the detector lies in a raw frame, with the dark frame and the bad pixels. With it
+            `cassi_fast.reconstruct` takes frames of the sensor's shape as raw.
         blur: the σ of a Gaussian blur between the mask and the detector, in pixels: one number, or one across the
             dispersion and one along it.
         tilt: the dispersion's angle in degrees, about its middle. If it is positive, larger offsets land further down,
@@ -53,6 +56,7 @@ class CASSI(nn.Module):
 
     mask: Tensor
     blind: Tensor | None
+    sensor: Sensor | None = None
     optics = Optics()
     _path: LightPath | None = None
 
@@ -67,6 +71,7 @@ class CASSI(nn.Module):
         sheared: bool | None = None,
         wavelengths: Iterable[float] | None = None,
         blind: Tensor | None = None,
+        sensor: Sensor | None = None,
         blur: float | Iterable[float] | None = None,
         tilt: float | None = None,
         band_width: float | Iterable[float] | None = None,
@@ -87,6 +92,7 @@ class CASSI(nn.Module):
         self.bands = int(bands)
         self.axis = axis
         self.sheared = bool(sheared)
+        self.sensor = sensor
         self._vertical = is_vertical(axis)
         self._extent = extent(self.offsets)
         given = {"blur": blur, "tilt": tilt, "band_width": band_width, "response": response, "cut": cut}
@@ -203,18 +209,23 @@ class CASSI(nn.Module):
         return self.unshear(self.sheared_mask()) if self.sheared else four_axes(self.mask)
 
     def with_mask(self, mask: Tensor | np.ndarray) -> "CASSI":
-        """A camera with this one's dispersion, wavelengths and optics, and another mask in the same layout."""
+        """A camera with this one's dispersion, wavelengths, optics and sensor, and another mask in the same layout."""
         camera = CASSI(mask, offsets=self.offsets, axis=self.axis, sheared=self.sheared, wavelengths=self.wavelengths)
+        camera.sensor = self.sensor
         if self._path is not None:
             camera.optics, camera._path = self.optics, self._path
         return camera
 
     def with_optics(self, **changes: Any) -> "CASSI":
         """This camera with another ``blur``, ``tilt``, ``band_width``, ``response`` or ``cut``. None removes one."""
-        return CASSI(self.mask, **self.settings() | {"blind": self.blind} | changes)
+        return self.replaced(**changes)
+
+    def replaced(self, **changes: Any) -> "CASSI":
+        """This camera with other values of any of its arguments."""
+        return CASSI(**self.settings() | {"mask": self.mask, "blind": self.blind, "sensor": self.sensor} | changes)
 
     def settings(self) -> dict[str, Any]:
-        """The keywords that make this camera from its mask, but for ``blind``. They are plain values."""
+        """The keywords that make this camera from its mask, but for ``blind`` and ``sensor``. They are plain values."""
         geometry = {"offsets": self.offsets, "axis": self.axis, "sheared": self.sheared}
         return geometry | {"wavelengths": self.wavelengths} | vars(self.optics)
 

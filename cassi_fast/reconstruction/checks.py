@@ -20,22 +20,26 @@ def check_is_camera(camera: Any) -> None:
 
 def checked_frames(y: Any, valid: Any, camera: CASSI) -> tuple[Tensor, Tensor]:
     """The frames in float32, 0 at the pixels left out, and the map of the others; both (B, H, W')."""
-    frames, detector = _float32(y, "the measurement"), camera.detector_shape
-    if frames.ndim not in (2, 3) or frames.shape[-2:] != detector:
+    frames, detector, sensor = _float32(y, "the measurement"), camera.detector_shape, camera.sensor
+    shapes = dict.fromkeys([sensor.shape, detector] if sensor else [detector])
+    if frames.ndim not in (2, 3) or (shape := tuple(frames.shape[-2:])) not in shapes:
         raise ValueError(
-            f"expected a measurement of shape {detector}, with or without a batch, for a {camera.scene_shape} scene "
-            f"with {camera.bands} bands, got {tuple(frames.shape)}"
+            f"expected a measurement of shape {' or '.join(map(str, shapes))}, with or without a batch, for a "
+            f"{camera.scene_shape} scene with {camera.bands} bands, got {tuple(frames.shape)}"
         )
     usable = torch.ones_like(frames, dtype=torch.bool)
     if valid is not None:
         given = _float32(valid, "valid")
-        if given.shape not in (detector, frames.shape):
-            raise ValueError(f"expected valid to have the measurement's shape {detector}, got {tuple(given.shape)}")
+        if given.shape not in (shape, frames.shape):
+            raise ValueError(f"expected valid to have the measurement's shape {shape}, got {tuple(given.shape)}")
         usable &= given.to(frames.device) > 0
-    if camera.blind is not None:
-        usable &= ~camera.blind.to(frames.device)
     if np.ma.is_masked(y):
         usable &= torch.from_numpy(~np.ma.getmaskarray(y))
+    if sensor and shape == sensor.shape:
+        light, good = sensor.cleaned(frames)
+        frames, usable = sensor.window(light, detector), sensor.window(usable & good, detector)
+    if camera.blind is not None:
+        usable &= ~camera.blind.to(frames.device)
     frames, usable = frames.masked_fill(~usable, 0).reshape(-1, *detector), usable.reshape(-1, *detector)
     if not usable.flatten(1).any(1).all():
         raise ValueError("expected valid to keep some pixels of each frame, got a frame with none")

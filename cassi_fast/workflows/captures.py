@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cassi_fast.io import read_frame, read_mask
+from cassi_fast.io import read_frame
 from cassi_fast.io.cameras import read_camera
 from cassi_fast.io.cube import Crop, cropped, in_nanometres
 from cassi_fast.io.geometry import Geometry, camera_for_frame, recorded_geometry
@@ -15,8 +15,10 @@ from cassi_fast.io.reading import Source
 from cassi_fast.io.stored import describe
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.physics.dispersion import Axis
+from cassi_fast.physics.sensor import Sensor
 
 from .batch import log
+from .raw import RawFrames
 
 
 def camera_from(file: Source | None, mask: Source | None, **described: object) -> CASSI | None:
@@ -58,15 +60,18 @@ class Rig:
     def files(self) -> list[Source]:
         return [file for file in (self.mask, self.camera, self.dark, self.bad_pixels) if file is not None]
 
+    @property
+    def geometry(self) -> Geometry:
+        wavelengths = None if self.wavelengths is None else in_nanometres(self.wavelengths)
+        return Geometry(self.bands, self.step, self.offsets, self.axis, wavelengths)
+
     def captures(self, known: Geometry | None = None) -> "Captures":
         """The reader of its frames. What is ``known`` from weights fills in what the options leave open."""
-        wavelengths = None if self.wavelengths is None else in_nanometres(self.wavelengths)
-        asked = Geometry(self.bands, self.step, self.offsets, self.axis, wavelengths)
         described = {name: getattr(self, name) for name in ("bands", "step", "offsets", "axis", "wavelengths")}
         if (mask := camera_from(self.camera, self.mask, mask_crop=self.mask_crop, **described) or self.mask) is None:
             raise ValueError("expected --mask or --camera, got neither")
         raw = {name: getattr(self, name) for name in ("dark", "bad_pixels", "crop", "mask_crop", "band_axis")}
-        return Captures(mask, asked, known, **raw)
+        return Captures(mask, self.geometry, known, **raw)
 
 
 class Captures:
@@ -84,39 +89,30 @@ class Captures:
         mask_crop: Crop | None = None,
         band_axis: int | None = None,
     ) -> None:
-        bands = asked.bands or (known.bands if known else None)
-        self._camera = mask if isinstance(mask, CASSI) else None
+        self._raw = RawFrames(dark, bad_pixels, crop, mask.sensor if isinstance(mask, CASSI) else None)
+        self._camera = mask.replaced(sensor=None) if isinstance(mask, CASSI) else None
         self._is_whole = self._camera is not None
         if not isinstance(mask, CASSI):
-            self._mask = cropped(read_mask(mask, band_axis=band_axis, bands=bands), mask_crop)
-        self._asked, self._known, self._crop = asked, known, crop
-        self._dark = None if dark is None else read_frame(dark, names=("dark",))
-        self._bad = None if bad_pixels is None else read_frame(bad_pixels, names=("bad_pixels",)) != 0
-        if self._bad is not None and self._bad.mean() > 0.5:
-            raise ValueError(
-                f"{bad_pixels}: expected a map that is non-zero at the bad pixels, got {self._bad.mean():.0%} non-zero"
-            )
+            bands = asked.bands or (known.bands if known else None)
+            self._mask = cropped(self._raw.mask(mask, band_axis, bands), mask_crop)
+        self._asked, self._known = asked, known
         self._recorded: Geometry | None = None
+        self.sensor: Sensor | None = None  # that of the last frame
 
     def read(self, source: Path) -> tuple[np.ndarray, np.ndarray | None, CASSI]:
         """The corrected frame, the map of its valid pixels if some are bad, and the camera."""
-        raw = read_frame(source, finite=False)
-        frame, valid = cropped(raw, self._crop), None
-        if self._dark is not None:
-            frame = frame - self._fitted(self._dark, "a dark frame", raw.shape, frame.shape)
-        if self._bad is not None:
-            valid = ~self._fitted(self._bad, "a map of bad pixels", raw.shape, frame.shape)
-            frame = np.where(valid, frame, np.float32(0))
+        recorded = recorded_geometry(source)
+        detector = self._camera.detector_shape if self._camera else None
+        frame, valid, self.sensor = self._raw.prepared(read_frame(source, finite=False), detector, recorded is not None)
         if count := np.count_nonzero(~np.isfinite(frame)):
             raise ValueError(f"{source}: {count} of its pixels are NaN or inf; --bad-pixels can leave them out")
 
-        recorded = recorded_geometry(source)
         if self._camera is None:
             self._camera, conclusion = camera_for_frame(self._mask, frame.shape, self._asked, recorded or self._known)
             self._recorded = recorded
             log.info("camera: %s", conclusion)
         elif frame.shape != self._camera.detector_shape:
-            expected = describe(self._camera.detector_shape)
+            expected = describe(self._raw.stored.shape if self._raw.stored else self._camera.detector_shape)
             like = "for this camera" if self._is_whole else "like the others"
             raise ValueError(f"{source}: expected a {expected} frame {like}, got {describe(frame.shape)}")
         elif self._is_whole:
@@ -125,9 +121,3 @@ class Captures:
         elif recorded not in (None, self._recorded):
             raise ValueError(f"{source}: it records another camera than the first frame; run it on its own")
         return frame, valid, self._camera
-
-    def _fitted(self, image: np.ndarray, what: str, raw: tuple[int, ...], kept: tuple[int, ...]) -> np.ndarray:
-        """A calibration image of the whole sensor or of the crop, as the crop."""
-        if image.shape not in (raw, kept):
-            raise ValueError(f"expected {what} of the frame's size {describe(raw)}, got {describe(image.shape)}")
-        return cropped(image, self._crop) if image.shape == raw else image

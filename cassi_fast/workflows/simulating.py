@@ -26,7 +26,8 @@ class SceneCameras:
     """The camera for each kind of scene that meets one mask; the mask is read, and the camera reported, once."""
 
     def __init__(self, mask: Source | CASSI, crop: Crop | None, asked: Geometry, known: Geometry | None = None) -> None:
-        self._mask, self._crop, self._asked, self._known = mask, crop, asked, known
+        self._mask = mask.replaced(sensor=None) if isinstance(mask, CASSI) else mask  # its frames are not raw
+        self._crop, self._asked, self._known = crop, asked, known
         self._cameras: dict[object, CASSI] = {}
 
     def __call__(self, cube: Cube) -> CASSI:

@@ -42,6 +42,7 @@ def test_a_right_camera_comes_back_and_useless_frames_are_refused():
     [
         cf.CASSI(torch.rand(5, 6), offsets=[3, 1.5, 0], axis="height", wavelengths=[450, 500, 600]),
         cf.CASSI(torch.nn.Parameter(torch.rand(3, 5, 10)), sheared=True, blind=torch.eye(5, 10)),
+        cf.CASSI(torch.rand(5, 6), 3, sensor=cf.Sensor((7, 9), (1, -2), torch.rand(7, 9), torch.eye(7, 9))),
     ],
 )
 def test_a_camera_comes_back_from_its_file(camera):
@@ -49,6 +50,7 @@ def test_a_camera_comes_back_from_its_file(camera):
     loaded, x = cf.load("rig.safetensors"), torch.rand(3, 5, 6)
     assert torch.equal(loaded(x), camera(x)) and loaded.wavelengths == camera.wavelengths
     torch.testing.assert_close(loaded.state_dict(), camera.state_dict())
+    torch.testing.assert_close(loaded.sensor and vars(loaded.sensor), camera.sensor and vars(camera.sensor))
     with pytest.raises(ValueError, match="got a camera"):
         cf.load("rig.safetensors", stages=3)
     with pytest.raises(TypeError, match="got CASSI"):
