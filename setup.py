@@ -37,7 +37,7 @@ setup(
         *(f"{KERNELS}.{name}" for name in find_packages("kernels")),
     ],
     package_dir={KERNELS: "kernels"},
-    package_data={"cassi_fast": ["py.typed", "**/*.pyi", "weights/*"]},
+    package_data={"cassi_fast": ["py.typed", "**/*.pyi", "weights/*", "plots/viewer/*"]},
     ext_modules=[Extension(f"{KERNELS}._cpu_baseline", sources=[])],
     cmdclass={"build_ext": BuildWithCMake},
 )

@@ -36,3 +36,4 @@ from .workflows.demonstrating import demo as demo
 from .workflows.evaluating import evaluate as evaluate
 from .workflows.reconstructing import reconstruct_files as reconstruct_files
 from .workflows.simulating import simulate as simulate
+from .workflows.viewing import view as view

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import typer
 
-from . import commands, info, tune
+from . import commands, info, tune, view
 from .console import report_error
 
 COMMANDS = (
@@ -18,6 +18,7 @@ COMMANDS = (
     commands.simulate,
     commands.evaluate,
     commands.convert,
+    view.view,
     info.info,
     tune.tune,
 )

@@ -128,7 +128,7 @@ BadPixels = Annotated[str | None, option(RAW, "An image that is non-zero at the 
 FrameCrop = Annotated[Any, crop_option(RAW, "the frames")]
 Out = Annotated[str, option(OUTPUT, "A file (.mat, .npy, .npz, .tif, .hdr), or a folder for many inputs.", "PATH")]
 Format = Annotated[Literal["mat", "npy", "npz", "tif", "envi"], option(OUTPUT, "The format of files in a folder.")]
-Points = Annotated[Any, parsed(OUTPUT, "Where the picture takes its spectra.", "'ROW,COLUMN …'", points)]
+Points = Annotated[Any, parsed(OUTPUT, "Where the spectra are taken.", "'ROW,COLUMN …'", points)]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace existing outputs.", rich_help_panel=OUTPUT)]
 
 

@@ -31,6 +31,11 @@ def as_array(values: Any) -> np.ndarray:
     return np.asarray(values.detach().float().cpu() if hasattr(values, "detach") else values, np.float32)
 
 
+def printable(name: str) -> str:
+    """A file's name, with "?" for the bytes that are not UTF-8."""
+    return name.encode(errors="replace").decode()
+
+
 def is_true_colour(wavelengths: Sequence[float] | None) -> bool:
     """Whether the bands are known and cover blue, green and red."""
     if wavelengths is None:
@@ -65,20 +70,24 @@ def highlight(values: np.ndarray) -> float:
     return next((float(level) for level in (np.percentile(sample, HIGHLIGHT_PERCENTILE), values.max()) if level > 0), 1)
 
 
+def srgb_weights(wavelengths: Sequence[float] | None, bands: int) -> np.ndarray:
+    """Each band's part in linear sRGB, (3, L), balanced so that a flat spectrum is grey over whatever range it has."""
+    shown = shown_wavelengths(wavelengths, bands)
+    if bands < 3:
+        return np.eye(bands)[[-1, -1, 0]]
+    # Each band stands for the stretch of the spectrum that is interpolated from it.
+    order = np.argsort(shown)
+    grid = np.linspace(shown.min(), shown.max(), 1000)
+    weights = responses(grid) @ np.array([np.interp(grid, shown[order], order == band) for band in range(bands)]).T
+    return weights / weights.sum(1, keepdims=True)
+
+
 def linear_srgb(cube: Any, wavelengths: Sequence[float] | None) -> np.ndarray:
-    """(L, H, W) as linear sRGB (H, W, 3), balanced so that a flat spectrum is grey over whatever range was measured."""
+    """(L, H, W) as linear sRGB (H, W, 3)."""
     cube = as_array(cube)
     if cube.ndim != 3:
         raise ValueError(f"expected a cube (L, H, W), got shape {cube.shape}")
-    shown = shown_wavelengths(wavelengths, len(cube))
-    if len(cube) < 3:
-        weights = np.eye(len(cube))[[-1, -1, 0]]
-    else:
-        # Each band stands for the stretch of the spectrum that is interpolated from it.
-        order = np.argsort(shown)
-        grid = np.linspace(shown.min(), shown.max(), 1000)
-        weights = responses(grid) @ np.array([np.interp(grid, shown[order], order == b) for b in range(len(cube))]).T
-    return np.tensordot(cube, (weights / weights.sum(1, keepdims=True)).astype(np.float32), (0, 1))
+    return np.tensordot(cube, srgb_weights(wavelengths, len(cube)).astype(np.float32), (0, 1))
 
 
 def srgb(cube: Any, wavelengths: Sequence[float] | None = None, *, peak: float | None = None) -> np.ndarray:

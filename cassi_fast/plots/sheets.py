@@ -14,7 +14,17 @@ from matplotlib.figure import Figure
 from cassi_fast.io.atomic import atomic_write, check_suffix
 
 from .points import Point, check_points, distinct_points
-from .rendering import as_array, encode, highlight, is_true_colour, linear_srgb, responses, shown_wavelengths, shrunk
+from .rendering import (
+    as_array,
+    encode,
+    highlight,
+    is_true_colour,
+    linear_srgb,
+    printable,
+    responses,
+    shown_wavelengths,
+    shrunk,
+)
 
 WIDTH, GAP, CAPTION, AXIS_LABELS = 12.0, 0.12, 0.32, 0.5  # inches
 BANDS_SHOWN = 7
@@ -32,7 +42,7 @@ def sheet(
     points: Sequence[Point] | None = None,
     title: str = "",
 ) -> Figure:
-    """A matplotlib figure of a cube (L, H, W), with the spectra at ``points`` (row, column) or at distinct colours.
+    """A matplotlib figure of a cube (L, H, W), with the spectra at ``points`` (row, column) or of distinct materials.
 
     ``residual`` is the measurement less its prediction from the cube.
     """
@@ -52,6 +62,7 @@ def sheet(
     top, strip = (aspect * (WIDTH - GAP) / count for count in (columns, BANDS_SHOWN))
     strips = len(views) * (strip + CAPTION)
     page = _Page(CAPTION + top + CAPTION + AXIS_LABELS + strips + GAP + (AXIS_LABELS if truth is not None else 0))
+    title = printable(title)
     page.figure.set_label(title)
     page.figure.text(GAP / WIDTH, 1 - GAP / page.height, title, va="top", fontweight="bold", **TEXT)
 

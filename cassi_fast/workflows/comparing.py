@@ -10,20 +10,37 @@ from cassi_fast.io.stored import describe
 from .batch import log
 
 SCALE_MISMATCH = 3.0  # no method misjudges a scene's brightness by this factor
+UNITS_MISMATCH = 10.0  # two exposures of a scene are seldom further apart
 
 
-def comparable(estimate: Cube, truth: Cube, peak: float | None) -> tuple[Cube, np.ndarray]:
-    """Both cubes on the estimate's wavelengths, in units where the truth's peak is 1."""
+def alike(estimate: Cube, truth: Cube, what: str = "truth") -> Cube:
+    """``truth`` on the estimate's wavelengths, and sure to have its shape."""
     if estimate.wavelengths and truth.wavelengths:
         same_count = len(estimate.wavelengths) == len(truth.wavelengths)
         if not (same_count and np.allclose(estimate.wavelengths, truth.wavelengths, rtol=0, atol=1)):
             truth = truth.resampled(estimate.wavelengths)
-            log.info("resampled the truth to the reconstruction's %d wavelengths", len(estimate.data))
+            log.info("resampled the %s to the reconstruction's %d wavelengths", what, len(estimate.data))
     if estimate.data.shape != truth.data.shape:
         raise ValueError(
-            f"expected a truth of {describe(estimate.data.shape)} (bands first), got {describe(truth.data.shape)}; "
+            f"expected a {what} of {describe(estimate.data.shape)} (bands first), got {describe(truth.data.shape)}; "
             "see --crop and --resample"
         )
+    return truth
+
+
+def gain_to_match(cube: Cube, other: Cube) -> float:
+    """What brings ``other`` into the cube's units: 1, the ratio of their full scales, or else of their brightness."""
+    ours, theirs = _brightness(cube.data), _brightness(other.data)
+    if not (ours and theirs):
+        return 1.0
+    known = 1.0, (cube.full_scale or 1) / (other.full_scale or 1)
+    nearest = min(known, key=lambda gain: abs(math.log(gain * theirs / ours)))
+    return nearest if 1 / UNITS_MISMATCH < nearest * theirs / ours < UNITS_MISMATCH else ours / theirs
+
+
+def comparable(estimate: Cube, truth: Cube, peak: float | None) -> tuple[Cube, np.ndarray]:
+    """Both cubes on the estimate's wavelengths, in units where the truth's peak is 1."""
+    truth = alike(estimate, truth)
     reference = truth.normalised(peak).data
     scaled = estimate.scaled(_full_scale(estimate, _brightness(reference), truth.full_scale, peak))
     return Cube(scaled.data, estimate.wavelengths or truth.wavelengths), reference

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +8,7 @@ from PIL import Image
 
 from cassi_fast import plots
 from cassi_fast.io import BENCHMARK_WAVELENGTHS
+from cassi_fast.plots.points import distinct_points
 from cassi_fast.workflows.still_life import reflectances
 
 
@@ -65,3 +68,25 @@ def test_odd_cubes_and_titles_are_drawn(cube):
     plots.save(plots.sheet(cube, truth=cube, measurement=cube[0], title=r"$\nothing$ 花"), "sheet.png")
     with Image.open("sheet.png") as picture:
         assert picture.width == 1200
+
+
+def test_a_title_that_is_not_utf_8_is_drawn():
+    plots.save(plots.sheet(np.ones((3, 8, 8)), title=os.fsdecode(b"caf\xe9")), "sheet.png")
+    with Image.open("sheet.png") as picture:
+        assert picture.text["Title"] == "caf?"
+
+
+@pytest.mark.parametrize("side", [128, 660])
+def test_spectra_are_taken_inside_materials_and_not_on_halos_or_borders(rng, side):
+    labels, picture = np.zeros((64, 64), int), np.full((64, 64, 3), 0.01)
+    materials = [(0.9, 0.9, 0.9), (0.7, 0.35, 0.25), (0.3, 0.55, 0.3), (0.2, 0.3, 0.6)]
+    for label, (top, left) in enumerate([(8, 10), (8, 38), (36, 10), (36, 38)], 1):
+        picture[top : top + 18, left : left + 14] = materials[label - 1]
+        labels[top + 2 : top + 16, left + 2 : left + 12] = label
+        fading = np.linspace(0.5, 0.05, 5)[:, None]
+        picture[top : top + 18, left + 14 : left + 19] = fading * (0, 0.8, 1)  # purer than any of them
+        picture[top : top + 18, left - 5 : left] = fading[::-1] * (1, 0.7, 0)
+    picture[:, :2], picture[:, -2:] = (0, 0, 1), (1, 0, 0.6)
+    place = np.arange(side) * 64 // side
+    points = distinct_points(picture[np.ix_(place, place)] + rng.normal(0, 0.01, (side, side, 3)))
+    assert sorted(labels[place[row], place[column]] for row, column in points) == [1, 2, 3, 4]
