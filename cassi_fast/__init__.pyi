@@ -8,6 +8,7 @@ from .models.checkpoints import load as load
 from .models.checkpoints import save as save
 from .models.complexity import complexity as complexity
 from .models.ldm_dun import LDMDUN as LDMDUN
+from .models.lrdun import LRDUN as LRDUN
 from .models.tep_net import TEPNet as TEPNet
 from .models.warm_start import WarmStarted as WarmStarted
 from .ops.backends import backend as backend

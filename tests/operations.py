@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from cassi_fast.models import projections
 from cassi_fast.models.ldm_dun import denoiser, mobile, prior, trident
+from cassi_fast.models.lrdun import priors
 from cassi_fast.models.tep_net.blocks import AttentionBlock
 from cassi_fast.ops.fused import fused
 from cassi_fast.ops.fused.steps import convolve, gelu, unshuffle
@@ -157,4 +158,6 @@ def examples(
         ),
         "attention_block": attention_block,
         "separable_convolution": lambda: of_layer(projections.Separable(c), image(c)),
+        "wide_attention": lambda: of_layer(priors.Attention(c), image(c)),
+        "normalised_feed_forward": lambda: of_layer(priors.FeedForward(c), image(c)),
     }

@@ -1,7 +1,7 @@
 """What every model records about the camera that it is made for."""
 
 from dataclasses import dataclass, fields
-from typing import Any, Literal, Self, get_args, get_origin
+from typing import Any, ClassVar, Literal, Self, get_args, get_origin
 
 import torch
 from torch import Tensor
@@ -16,7 +16,9 @@ LARGEST_SETTING = 10_000  # of bands, stages, channels and the like
 
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig:
-    """The geometry, and how the band sum Y is scaled: by 2 / L ("mean"), to a maximum of 0.9 ("peak"), or not."""
+    """The geometry, and how the band sum Y is scaled: by 2 / L ("mean"), to a maximum of `PEAK` ("peak"), or not."""
+
+    PEAK: ClassVar[float] = 0.9
 
     bands: int
     offsets: tuple[float, ...]
@@ -52,6 +54,11 @@ class ModelConfig:
         if self.wavelengths is not None and len(self.wavelengths) != self.bands:
             raise ValueError(f"expected one wavelength for each of {self.bands} bands, got {len(self.wavelengths)}")
 
+    def _require_counts(self, *names: str) -> None:
+        for name in names:
+            if not isinstance(value := getattr(self, name), int) or value < 1:
+                raise ValueError(f"expected {name} to be a positive integer, got {value!r}")
+
     def check(self, camera: CASSI) -> None:
         """Raise unless ``camera`` has this geometry. Wavelengths count where both sides know theirs."""
         if not isinstance(camera, CASSI):
@@ -68,7 +75,7 @@ class ModelConfig:
     def gain(self, y: Tensor) -> Tensor | float:
         """What a batch of band sums (B, H, W') is multiplied by: a number, or (B, 1, 1)."""
         if self.scaling == "peak":
-            return 0.9 / (torch.amax(y, (1, 2), keepdim=True) + 1e-7)
+            return self.PEAK / (torch.amax(y, (1, 2), keepdim=True) + 1e-7)
         return 2 / self.bands if self.scaling == "mean" else 1.0
 
 

@@ -24,3 +24,7 @@ def bias_for(weight: torch.Tensor) -> nn.Parameter:
 
 def ones(*shape: int) -> nn.Parameter:
     return nn.Parameter(torch.ones(shape))
+
+
+def zeros(*shape: int) -> nn.Parameter:
+    return nn.Parameter(torch.zeros(shape))

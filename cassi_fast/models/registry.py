@@ -12,11 +12,13 @@ from torch import nn
 from cassi_fast.models.config import ModelConfig
 from cassi_fast.models.interface import SETTINGS, Network, check_model
 from cassi_fast.models.ldm_dun import LDMDUN
+from cassi_fast.models.lrdun import LRDUN
 from cassi_fast.models.tep_net import TEPNet
 
 NETWORKS: dict[str, type[Network]] = {
     "ldm-dun": LDMDUN,
     "tep-net": TEPNet,
+    "lrdun": LRDUN,
 }
 GEOMETRY_KEYWORDS = ("bands", "step", "offsets", "axis", "wavelengths")
 

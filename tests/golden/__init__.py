@@ -108,21 +108,28 @@ class Case:
 
     def check_gradients(self, loss, gradients):
         """``gradients`` maps published names to tensors or None. Nine stages have bounds in float64 only."""
-        golden = json.loads((HERE / f"{self.name}.gradients.json").read_text())
-        exact = loss.dtype == torch.float64
-        assert abs(loss.item() / golden["loss"] - 1) <= (2e-7 if exact else 5e-6)
-        if self.stages == 9 and not exact:
-            return
-        figures = golden["gradients"]
-        total = math.hypot(*(norm for norm, _ in figures.values()))
-        gradients = {name: g.detach().cpu().double() for name, g in gradients.items() if g is not None}
-        assert not figures.keys() - gradients.keys()
-        for name, gradient in gradients.items():
-            norm, product = figures.get(name, (0, 0))
-            bound = 1e-6 * norm if exact else 1e-3 * norm + 1e-5 * total
-            probe = uniform("probe" + name, LAYOUTS[self.layout]["tensors"][name])
-            assert abs(gradient.norm() - norm) <= bound, name
-            assert abs(gradient.flatten() @ probe.flatten() - product) <= bound, name
+        if loss.dtype == torch.float64:
+            check_figures(self.name, loss, gradients, LAYOUTS[self.layout]["tensors"], 2e-7, (1e-6, 0))
+        else:
+            bounds = None if self.stages == 9 else (1e-3, 1e-5)
+            check_figures(self.name, loss, gradients, LAYOUTS[self.layout]["tensors"], 5e-6, bounds)
+
+
+def check_figures(case, loss, gradients, shapes, loss_bound, bounds):
+    """``bounds`` are shares of a gradient's own norm, and of all gradients' norm."""
+    golden = json.loads((HERE / f"{case}.gradients.json").read_text())
+    assert abs(loss.item() / golden["loss"] - 1) <= loss_bound
+    if bounds is None:
+        return
+    figures = golden["gradients"]
+    total = math.hypot(*(norm for norm, _ in figures.values()))
+    gradients = {name: g.detach().cpu().double() for name, g in gradients.items() if g is not None}
+    assert not figures.keys() - gradients.keys()
+    for name, gradient in gradients.items():
+        norm, product = figures.get(name, (0, 0))
+        bound, probe = bounds[0] * norm + bounds[1] * total, uniform("probe" + name, shapes[name])
+        assert abs(gradient.norm() - norm) <= bound, name
+        assert abs(gradient.flatten() @ probe.flatten() - product) <= bound, name
 
 
 CASES = [

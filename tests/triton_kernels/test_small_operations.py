@@ -1,9 +1,10 @@
-"""The hand-written kernels of the folds and the diffusion against their plain definitions in float64."""
+"""The hand-written kernels of the folds, the diffusion and the QR against their plain definitions in float64."""
 
 import pytest
 import torch
 
 from cassi_fast.ops.network import diffusion, folds
+from cassi_fast.ops.network.orthonormal import orthonormal_rows
 from tests.network.test_operations import check_against_definition
 from tests.operations import Example
 from tests.tools import relative_error
@@ -44,6 +45,9 @@ EXAMPLES = {
     "merge": merge,
     "diffusion": lambda: steps(256),
     "narrow diffusion": lambda: steps(21),
+    "orthonormal": lambda: Example(orthonormal_rows, [leaf(2, 11, 28)]),
+    "orthonormal square": lambda: Example(orthonormal_rows, [leaf(2, 5, 5)]),
+    "orthonormal row": lambda: Example(orthonormal_rows, [leaf(2, 1, 70)]),
 }
 
 
@@ -52,9 +56,14 @@ def test_matches_the_definition(name, device):
     check_against_definition(EXAMPLES[name]().to(device))
 
 
-@pytest.mark.parametrize("name", ["channel attention", "one token", "merge", "narrow diffusion"])
+@pytest.mark.parametrize("name", ["channel attention", "one token", "merge", "narrow diffusion", "orthonormal"])
 def test_half_precision(name, device):
     check_against_definition(EXAMPLES[name]().to(device, torch.float16), tolerance=4 * torch.finfo(torch.float16).eps)
+
+
+def test_rows_with_nothing_to_clear_keep_lapacks_signs(device):
+    rows = torch.tensor([[[-2.0, 0, 0, 0], [0, 0, 0, 0], [1, 2, 0, -3]]])
+    torch.testing.assert_close(orthonormal_rows(rows.to(device)).cpu(), torch.linalg.qr(rows.mT).Q.mT)
 
 
 def test_a_dark_channel_has_no_direction(device):

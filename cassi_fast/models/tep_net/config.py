@@ -30,8 +30,6 @@ class TEPNetConfig(ModelConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("stages", "blocks", "width", "shuffle_groups"):
-            if not isinstance(value := getattr(self, name), int) or value < 1:
-                raise ValueError(f"expected {name} to be a positive integer, got {value!r}")
+        self._require_counts("stages", "blocks", "width", "shuffle_groups")
         if self.width % len(FREQUENCIES) or self.width % self.shuffle_groups:
             raise ValueError(f"expected a width divisible by 16 and by g = {self.shuffle_groups}, got {self.width}")

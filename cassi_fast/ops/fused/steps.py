@@ -82,7 +82,7 @@ def shrink(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     size, groups = int(weight.shape[-1]), int(channels(x)) // int(weight.shape[1])
     if weight.shape == (channels(x), 1, size, size) and size in (2, 4):
         return _step("shrink", (x,), (weight,) if bias is None else (weight, bias))
-    if current.tape is None:
+    if current.tape is None or not len(x):  # PyTorch's shuffles leave an empty batch as it is
         return F.conv2d(x, weight, bias, stride=2, padding=(size - 1) // 2, groups=groups)
     return convolve(unshuffle(x), between(as_unshuffled, weight), bias)
 
@@ -91,12 +91,12 @@ def grow(x: Tensor, weight: Tensor, bias: Tensor | None = None, groups: int | No
     """The transposed convolution that doubles the size. A weight (C, 1, k, k) is depthwise by default."""
     size = int(weight.shape[-1])
     groups = groups or (int(channels(x)) if weight.shape[1] == 1 else 1)
-    if current.tape is None:
+    if current.tape is None or not len(x):
         return F.conv_transpose2d(x, weight, bias, 2, (size - 1) // 2, size % 2, groups)
-    if weight.shape == (groups, 1, size, size) and size in (2, 4):
-        result = _step("grow", (x,), (weight,))
-    else:
-        result = shuffle(convolve(x, between(as_shuffled, weight, groups)))
+    if weight.shape != (groups, 1, size, size) or size not in (2, 4):
+        biases = [] if bias is None else [between(Tensor.repeat_interleave, bias, 4)]
+        return shuffle(convolve(x, between(as_shuffled, weight, groups), *biases))
+    result = _step("grow", (x,), (weight,))
     return result if bias is None else result + bias[:, None, None].to(result.dtype)
 
 
@@ -219,8 +219,18 @@ def gram(a: Tensor, b: Tensor, groups: int = 1) -> Tensor:
     return _step("correlate", (a, b), (), (("groups", int(groups)), ("per_sample", True), ("shape", shape)))
 
 
+@functools.cache
+def _inverse_deviation(eps: float) -> Callable[..., Tensor]:
+    def gain(squares: Tensor, pixels: int, weight: Tensor | None = None) -> Tensor:
+        inverse = (squares[..., 0] / pixels + eps).rsqrt()
+        return inverse if weight is None else inverse * weight
+
+    return gain
+
+
 def instance_norm(x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5) -> Tensor:
     """weight · (x − mean) / √(variance + eps) + bias, over each channel's pixels."""
-    centred = x - pixel_mean(x, keepdim=True).to(x.dtype)
-    scale = rsqrt(pixel_mean(centred * centred, keepdim=True) + eps)
-    return _affine(convolve(centred, scale.flatten(1)), weight, bias)
+    centred = _step("offset", (x,), (between(torch.neg, pixel_mean(x)),))
+    squares, pixels = gram(centred, centred, channels(x)), x.shape[2] * x.shape[3]
+    gain = between(_inverse_deviation(float(eps)), squares, pixels, *([] if weight is None else [weight]))
+    return convolve(centred, gain, bias)
