@@ -1,23 +1,22 @@
-"""``python -m benchmarks.shares``: where LDM-DUN's time goes on a CPU, and how far each part is from the floor.
+"""``python -m benchmarks.shares``: where a network's time goes on a CPU, and how far each part is from the floor.
 
-The floor is the time that its multiply-adds alone would take at the processor's measured peak rate.
+The floor is the time that its multiply-adds alone would take at the processor's measured peak rate in float32.
 Winograd's method is counted with the quarter of them that it needs.
 """
 
 import argparse
-import time
 from collections import Counter
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
 import torch
 from rich.console import Console
 from rich.table import Table
-from torch import Tensor
 
-import cassi_fast as cf
 from benchmarks.timing import keep_freed_memory, timed
+from cassi_fast.models.registry import NETWORKS
 from cassi_fast.ops import backends
 from cassi_fast.ops.fused import native
 from cassi_fast.ops.fused.graph import Program
@@ -28,14 +27,8 @@ from tests.tools import scene
 ROUNDS = 5
 
 
-def peak_rate() -> float:
-    """Multiply-adds a second, on all of torch's threads."""
-    runs = [timed(lambda: backends.cpu_kernels().multiply_adds(10**7, torch.get_num_threads())) for _ in range(ROUNDS)]
-    return max(count / seconds for seconds, count in runs)
-
-
 def multiply_adds(step: Step, pixels: int) -> float:
-    if step.weight is None or step.kind in ("spread", "pixel_sum"):
+    if step.weight is None or step.kind in ("spread", "offset", "pixel_sum"):
         return 0
     _, outputs, inputs, rows, columns = step.weight
     taps = 36 / 16 if step.kind.endswith("_blocks") else rows * columns
@@ -64,23 +57,31 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, nargs=2, default=(256, 256), metavar=("H", "W"))
     parser.add_argument("--backward", action="store_true")
+    parser.add_argument("--network", choices=NETWORKS, default="ldm-dun")
+    parser.add_argument("--bfloat16", action="store_true")
     options = parser.parse_args()
     keep_freed_memory()
     camera, y, truth, _ = scene(1, options.size[0], options.size[1], torch.device("cpu"))
-    model = cf.LDMDUN()
+    model = NETWORKS[options.network]()
     calls: list[tuple[Program, int, float, list[float]]] = []
 
-    def run() -> Any:
-        return model.loss(y, camera, truth).backward() if options.backward else torch.no_grad()(model)(y, camera)
+    plan_for = native.plan
 
-    def profiled(program: Program, tensors: Sequence[Any], results: Sequence[Tensor]) -> None:
-        batch, height, width = native.extent(program, tensors[0])
-        plan, start = native.plan(program, backends.cpu_kernels()), time.perf_counter()
-        steps = plan.profile([*tensors, *results], batch, height, width, torch.get_num_threads())
-        calls.append((program, batch * height * width, time.perf_counter() - start, steps))
+    def run() -> None:
+        with torch.autocast("cpu", torch.bfloat16, options.bfloat16), torch.set_grad_enabled(options.backward):
+            result = model.loss(y, camera, truth) if options.backward else model(y, camera)
+        if options.backward:
+            result.backward()
+
+    def profiled(program: Program, *choices: Any) -> Any:
+        def profile(tensors: Sequence[Any], batch: int, height: int, width: int, threads: int) -> None:
+            seconds, steps = timed(lambda: plan_for(program, *choices).profile(tensors, batch, height, width, threads))
+            calls.append((program, batch * height * width, seconds, steps))
+
+        return SimpleNamespace(run=profile)
 
     run()
-    with mock.patch.object(native, "run", profiled):
+    with mock.patch.object(native, "plan", profiled):
         total = sum(timed(run)[0] for _ in range(ROUNDS))
 
     counters: list[Any] = [Counter() for _ in range(4)]
@@ -92,7 +93,7 @@ def main() -> None:
             operation_work[program.name] += multiply_adds(step, pixels)
             step_seconds[step_name(step)] += duration
             step_work[step_name(step)] += multiply_adds(step, pixels)
-    rate = peak_rate()
+    rate = native.peak_rate(backends.cpu_kernels(), threads=torch.get_num_threads(), rounds=10**6)
     Console().print(
         f"Peak: {rate / 1e9:.0f} G multiply-adds a second. Work: {step_work.total() / ROUNDS / 1e9:.1f} G.",
         table("operation", operation_seconds, operation_work, total, rate),

@@ -41,7 +41,8 @@ endif()
 add_cpu_module(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_cpu_module(avx2 -mavx2 -mfma -mf16c)
-  add_cpu_module(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mavx2 -mfma -mf16c)
+  # Only intrinsics bring in bfloat16 instructions, and those are called once the processor is known to have them.
+  add_cpu_module(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mavx512bf16 -mavx2 -mfma -mf16c)
 endif()
 
 if(CASSI_FAST_CUDA)

@@ -24,7 +24,7 @@ fused::WeightShape weight(py::handle source) {
   return {tensor, outputs, inputs, rows, columns};
 }
 
-fused::Plan plan(py::iterable steps, int levels) {
+fused::Plan plan(py::iterable steps, int levels, bool narrow) {
   fused::Plan plan{{}, levels};
   for (py::handle source : steps) {
     fused::Step& step = plan.steps.emplace_back();
@@ -41,6 +41,7 @@ fused::Plan plan(py::iterable steps, int levels) {
     read(step.mean, source, "mean");
     read(step.per_sample, source, "per_sample");
     read(step.padded, source, "padded");
+    step.narrow = narrow;
     step.weight = weight(source.attr("weight"));
     step.bias = weight(source.attr("bias"));
     step.out = ring(source.attr("ring"));

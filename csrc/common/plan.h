@@ -42,6 +42,7 @@ struct Step {
   float factor = 1;
   bool transposed = false, mean = false, per_sample = false;
   bool padded = false;  // a later step reads left and right of the row
+  bool narrow = false;  // it may round as bfloat16 does
 };
 
 struct Plan {
@@ -58,7 +59,8 @@ using Tensors = std::vector<std::optional<Tensor>>;
 // With `seconds`, adds the first thread's time in each step to it.
 void run(const Plan& plan, const Tensors& tensors, Extent extent, int threads, double* seconds);
 
-// Independent multiply-adds on every thread, to measure the processor's limit. Returns how many it did.
-double multiply_adds(int64_t rounds, int threads);
+// Independent multiply-adds on every thread, to measure the processor's limit. Returns how many it did,
+// which is none if they are to be `narrow` and it has no bfloat16 products.
+double multiply_adds(int64_t rounds, int threads, bool narrow);
 
 }  // namespace cassi::fused

@@ -72,7 +72,9 @@ def kernels(monkeypatch, compiler):
     def run(program, tensors, results, dtype, tiling=None):
         planted.calls.append(program)
         dense = [torch.empty(result.shape) for result in results]
-        native.run(program, [tensor if tensor is None else tensor.contiguous() for tensor in tensors], dense)
+        native.run(
+            program, [tensor if tensor is None else tensor.contiguous() for tensor in tensors], dense, torch.float32
+        )
         torch._foreach_copy_(list(results), dense)
         planted.fault(program, results, tiling)
 

@@ -28,21 +28,21 @@ def defined(program, tensors):
     return [values[result] for result in program.results]
 
 
-def computed(program, tensors):
+def computed(program, tensors, dtype=torch.float32):
     batch, _, *size = tensors[0].shape
     results = [torch.full(shape, torch.nan) for shape in program.result_shapes(batch, *size)]
-    native.run(program, tensors, results)
+    native.run(program, tensors, results, dtype)
     return results
 
 
-def check(results, tensors, tolerance=3e-6):
+def check(results, tensors, tolerance=3e-6, dtype=torch.float32):
     """Each result, and each operand's gradient."""
     program, exact = Program("test", len(tensors), results), [t.double().requires_grad_() for t in tensors]
     expected = defined(program, exact)
     probes = [torch.randn(result.shape) for result in expected]
     expected += torch.autograd.grad(expected, exact, probes)
     backward = backward_of(program, tuple(range(len(tensors))))
-    actual = computed(program, tensors) + computed(backward.program, tensors + probes)
+    actual = computed(program, tensors, dtype) + computed(backward.program, tensors + probes, dtype)
     for index, (ours, truth) in enumerate(zip(actual, expected, strict=True)):
         assert (ours - truth).norm() <= tolerance * truth.norm(), f"result or gradient {index}"
 
@@ -73,7 +73,9 @@ def test_layer_norm(channels, instruction_set):
     check([step("layer_norm", image(0, channels) + 3.0, factor=1e-2)], [torch.randn(2, channels, 3, 37)], 1e-5)
 
 
-@pytest.mark.parametrize("window", [(5, 5), (7, 7), (1, 7), (7, 1), (5, 3), (11, 9), (19, 3), (1, 41)], ids=str)
+@pytest.mark.parametrize(
+    "window", [(5, 5), (7, 7), (1, 7), (7, 1), (5, 3), (11, 9), (9, 13), (19, 3), (1, 41)], ids=str
+)
 @pytest.mark.parametrize(("groups", "inputs", "outputs"), [(3, 1, 1), (2, 2, 3), (1, 5, 6)])
 def test_any_odd_window(window, groups, inputs, outputs, instruction_set):
     kernel, bias = torch.randn(groups * outputs, inputs, *window), torch.randn(groups * outputs)

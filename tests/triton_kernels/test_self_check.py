@@ -25,8 +25,8 @@ def test_info_checks_each_kind_of_work(capsys):
 def test_info_notices_a_wrong_kernel(factor, capsys, monkeypatch):
     run = native.run
 
-    def run_wrongly(program, tensors, results):
-        run(program, tensors, results)
+    def run_wrongly(program, tensors, results, dtype):
+        run(program, tensors, results, dtype)
         results[0].mul_(factor)
 
     monkeypatch.setattr(native, "run", run_wrongly)

@@ -29,10 +29,10 @@ class Launch(NamedTuple):
         program, dtypes, backend = self
         first = tensors[0]
         dtype = first.dtype
-        # The native kernels compute in float32, so a narrower result would only cost conversions.
-        if backend != "native" and torch.is_autocast_enabled(first.device.type):
+        if torch.is_autocast_enabled(first.device.type):
             dtype = torch.get_autocast_dtype(first.device.type)
-            dtypes = [own if node.is_sum else dtype for node, own in zip(program.results, dtypes, strict=True)]
+            if backend != "native":  # whose images are float32, so that a narrower result would only cost conversions
+                dtypes = [own if node.is_sum else dtype for node, own in zip(program.results, dtypes, strict=True)]
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):
             return _Differentiable.apply((program.key, dtypes, dtype, backend), *tensors)
         return _dispatch(program.key, tensors, dtypes, dtype, backend)
@@ -65,7 +65,7 @@ def _run(key: str, tensors: Sequence[Tensor], dtypes: Dtypes, dtype: torch.dtype
     tensors = [tensor.clone() if tensor.is_neg() or tensor._is_zerotensor() else tensor for tensor in tensors]
     if backend == "native":
         results = [new_result(first, shape, own) for shape, own in zip(_shapes(program, first), dtypes, strict=True)]
-        native.run(program, tensors, results)
+        native.run(program, tensors, results, dtype)
     else:
         results = _empty_results(key, tensors, dtypes, dtype, backend)
         (programs if backend == "guarded" else backends.kernels("fused")).run(program, tensors, results, dtype)

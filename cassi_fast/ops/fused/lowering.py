@@ -96,7 +96,8 @@ class _Lowering:
     def _joined(self, node: Node) -> tuple[Node, tuple[Node, ...]]:
         """The step that makes ``node``, and its inputs.
 
-        A convolution adds the other term of a sum to its result, and a norm applies the weight and bias that follow it.
+        A convolution adds the other term of a sum to its result, a norm applies the weight and bias that follow it,
+        and a value for each channel is added without being spread first.
         """
         if _scales_a_norm(node) and self.uses[norm := node.inputs[0]] == 1:
             return replace(norm, weight=node.weight, bias=node.bias), norm.inputs
@@ -104,6 +105,8 @@ class _Lowering:
             for term, other in (node.inputs[::-1], node.inputs):
                 if term.kind == "convolve" and self.uses[term] == 1 and not _runs_in_blocks(term):
                     return term, (term.inputs[0], other)
+                if term.kind == "spread":
+                    return replace(term, kind="offset", inputs=(other,)), (other,)
         return node, node.inputs
 
     def _place(self, node: Node) -> None:

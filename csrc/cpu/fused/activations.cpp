@@ -2,6 +2,7 @@
 #include "cpu/fused/elementwise.h"
 #include "cpu/fused/functions.h"
 #include "cpu/fused/gelu.h"
+#include "cpu/fused/pairs.h"
 #include "cpu/fused/softmax.h"
 
 namespace cassi::fused {
@@ -43,39 +44,50 @@ CASSI_INLINE void for_groups(const Work& work, int y, Body body) {
       body(Row{a[first] + x, a.pitch}, Row{b[first] + x, b.pitch}, Row{out[first] + x, out.pitch}, channels);
 }
 
+template <typename Body>
+CASSI_INLINE void with_gelu(const Work& work, Body body) {
+  if constexpr (kHasPairs)
+    if (work.step->narrow) return body(Gelu<true>{});
+  body(Gelu<false>{});
+}
+
 }  // namespace
 
 void gelu(const Work& work, int y) {
-  const Gelu function{};
-  map_row<kTogether>(work, y, [&](Vec x) CASSI_LAMBDA { return function.value(x); });
+  with_gelu(work, [&](const auto& function) CASSI_LAMBDA {
+    map_row<kTogether>(work, y, [&](Vec x) CASSI_LAMBDA { return function.value(x); });
+  });
 }
 
 void gelu_backward(const Work& work, int y) {
-  const Gelu function{};
-  map_row<kTogether>(work, y,
-                     [&](Vec x, Vec gradient) CASSI_LAMBDA { return function.with_slope(x).slope * gradient; });
+  with_gelu(work, [&](const auto& function) CASSI_LAMBDA {
+    map_row<kTogether>(work, y,
+                       [&](Vec x, Vec gradient) CASSI_LAMBDA { return function.with_slope(x).slope * gradient; });
+  });
 }
 
 void gated_gelu(const Work& work, int y) {
-  const Gelu function{};
-  const Row in = work.a.at(y), out = work.out.at(y);
-  const int half = work.out.channels;
-  for_vectors<kTogether>(
-      work, half, [&](int c, Index x) CASSI_LAMBDA { return function.value(load(in[c] + x)); },
-      [&](int c, Index x, Vec gate) CASSI_LAMBDA { store(out[c] + x, gate * load(in[c + half] + x)); });
+  with_gelu(work, [&](const auto& function) CASSI_LAMBDA {
+    const Row in = work.a.at(y), out = work.out.at(y);
+    const int half = work.out.channels;
+    for_vectors<kTogether>(
+        work, half, [&](int c, Index x) CASSI_LAMBDA { return function.value(load(in[c] + x)); },
+        [&](int c, Index x, Vec gate) CASSI_LAMBDA { store(out[c] + x, gate * load(in[c + half] + x)); });
+  });
 }
 
 void gated_gelu_backward(const Work& work, int y) {
-  const Gelu function{};
-  const Row in = work.a.at(y), gradients = work.b.at(y), out = work.out.at(y);
-  const int half = work.b.channels;
-  for_vectors<kTogether>(
-      work, half, [&](int c, Index x) CASSI_LAMBDA { return function.with_slope(load(in[c] + x)); },
-      [&](int c, Index x, ValueAndSlope gate) CASSI_LAMBDA {
-        const Vec gradient = load(gradients[c] + x), value = load(in[c + half] + x);
-        store(out[c] + x, gradient * value * gate.slope);
-        store(out[c + half] + x, gradient * gate.value);
-      });
+  with_gelu(work, [&](const auto& function) CASSI_LAMBDA {
+    const Row in = work.a.at(y), gradients = work.b.at(y), out = work.out.at(y);
+    const int half = work.b.channels;
+    for_vectors<kTogether>(
+        work, half, [&](int c, Index x) CASSI_LAMBDA { return function.with_slope(load(in[c] + x)); },
+        [&](int c, Index x, ValueAndSlope gate) CASSI_LAMBDA {
+          const Vec gradient = load(gradients[c] + x), value = load(in[c + half] + x);
+          store(out[c] + x, gradient * value * gate.slope);
+          store(out[c + half] + x, gradient * gate.value);
+        });
+  });
 }
 
 void sigmoid(const Work& work, int y) {

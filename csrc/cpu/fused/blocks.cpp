@@ -168,7 +168,7 @@ void convolve_blocks(const Work& work, int y) {
   if ((y - work.first_row) % kResults) return;
   const int inputs = work.a.channels, outputs = work.out.channels;
   const Planes weights(work.kept, inputs, outputs);
-  if (y == work.first_row) transform_weights(weights, oriented_weight(work), inputs, outputs);
+  if (work.takes_weights_at(y)) transform_weights(weights, oriented_weight(work), inputs, outputs);
 
   const BlockPlanes planes(work.scratch, inputs, outputs, 1);
   Product p = plane_by_plane(planes.pixels, weights, planes.results, work);

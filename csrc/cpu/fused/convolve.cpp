@@ -8,16 +8,6 @@ namespace {
 
 constexpr int kMostTaps = 16;  // a tap is a row of the window in one input channel
 
-// Adds the columns from First to Last, each moved to where the window's centre is. They lie in [low, high].
-template <int First, int Last, int Columns>
-CASSI_INLINE Vec add_centred(Vec sum, const Vec (&low)[Columns], const Vec (&high)[Columns]) {
-  if constexpr (First <= Last) {
-    sum += pick<(First - Columns / 2 + kLanes) % kLanes>(low[First], high[First]);
-    return add_centred<First + 1, Last>(sum, low, high);
-  }
-  return sum;
-}
-
 // For groups of one or two inputs. Sums each of the window's columns at the aligned position and then moves those sums
 // sideways, where the direct form would load every tap, mostly across cache lines. With a fixed number of `Taps`, the
 // weights stay in registers. A vector is written after it was read, so a depthwise result may replace an input row.

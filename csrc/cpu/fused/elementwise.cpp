@@ -72,6 +72,17 @@ void fill(const Work& work, int y) {
   }
 }
 
+void offset(const Work& work, int y) {
+  const Row in = work.a.at(y), out = work.out.at(y);
+  const Index width = work.out.width;
+  Prefetcher lines(*work.prefetch, work.out.channels * vectors_in(width) / Prefetcher::kLightVectors);
+  for (int c = 0; c < work.out.channels; ++c) {
+    lines.request_for_light(vectors_in(width));
+    const Vec term = splat(work.weight.data[c * work.weight.output] / (work.step->mean ? work.pixels : 1));
+    for (Index x = 0; x < width; x += kLanes) store(out[c] + x, load(in[c] + x) + term);
+  }
+}
+
 void copy(const Work& work, int y) {
   const Row in = work.a.at(y), out = work.out.at(y);
   for (int c = 0; c < work.out.channels; ++c) copy_floats(out[c], in[c], whole_vectors(work.out.width));

@@ -14,7 +14,9 @@ struct ValueAndSlope {
 
 #if defined(__AVX512F__)
 
-// One instruction looks up any of 32 values here, so short cubics cost half as much as one long formula.
+// One instruction looks up any of 32 values here, so short cubics cost half as much as one long formula. Straight
+// pieces are `Rough`: within 7e-4, and 2e-3 for the slope, which is about what rounding to bfloat16 costs.
+template <bool Rough>
 class Gelu {
  public:
   Gelu() {
@@ -26,24 +28,26 @@ class Gelu {
 
   CASSI_INLINE ValueAndSlope with_slope(Vec x) const {
     constexpr float kRounder = 12582912;  // leaves a rounded number in the low bits
-    const Vec t = min(splat((kPieces - 1) / kPerUnit), abs(x));
-    const Vec piece = t * kPerUnit + kRounder, within = t * kPerUnit + (kRounder - piece);
-    const auto cubic = [&](const Cubics& c) CASSI_LAMBDA {
+    const Vec t = min(splat((kPieces - 1) / kPerUnit), abs(x)), piece = t * kPerUnit + kRounder;
+    const auto evaluate = [&](const Pieces& c) CASSI_LAMBDA {
       const auto term = [&](int n)
                             CASSI_LAMBDA { return (Vec)_mm512_permutex2var_ps(c[n][0], (__m512i)piece, c[n][1]); };
-      return ((term(3) * within + term(2)) * within + term(1)) * within + term(0);
+      Vec sum = term(kDegree);
+      CASSI_UNROLL
+      for (int n = kDegree - 1; n >= 0; --n) sum = sum * t + term(n);
+      return sum;
     };
-    const Vec below_zero = cubic(tables_.slope);
-    return {max(Vec{}, x) - t * cubic(tables_.tail), x > 0 ? 1 - below_zero : below_zero};
+    const Vec below_zero = evaluate(tables_.slope);
+    return {max(Vec{}, x) - t * evaluate(tables_.tail), x > 0 ? 1 - below_zero : below_zero};
   }
 
  private:
-  static constexpr int kPieces = 2 * kLanes;
+  static constexpr int kPieces = 2 * kLanes, kDegree = Rough ? 1 : 3;
   static constexpr float kPerUnit = 5.5;  // the last piece is zero, where Q is below 2e-8
-  using Cubics = Vec[4][2];
+  using Pieces = Vec[kDegree + 1][2];
 
   struct Tables {
-    Cubics tail, slope;  // Q within 2e-7, and (t Q)′ within 2e-6
+    Pieces tail, slope;  // as cubics, Q within 2e-7 and (t Q)′ within 2e-6
   };
 
   static Tables tabulate() {
@@ -59,12 +63,19 @@ class Gelu {
     return tables;
   }
 
-  // Taylor's series, with its fourth power replaced by the closest parabola from −½ to ½.
-  static void fit(Cubics& cubics, int piece, const double* derivatives) {
+  // Taylor's series around the piece's middle, with the first power that is left out replaced by the closest lower
+  // ones.
+  static void fit(Pieces& pieces, int piece, const double* derivatives) {
+    constexpr double kSquare = 0.25 / (kPerUnit * kPerUnit);  // of half a piece
     double terms[5], scale = 1;
-    for (int n = 0; n < 5; scale /= ++n * kPerUnit) terms[n] = derivatives[n] * scale;
-    terms[2] += terms[4] / 4, terms[0] -= terms[4] / 128;
-    for (int n = 0; n < 4; ++n) cubics[n][piece / kLanes][piece % kLanes] = terms[n];
+    for (int n = 0; n < 5; scale /= ++n) terms[n] = derivatives[n] * scale;
+    if constexpr (Rough)
+      terms[0] += terms[2] * kSquare / 2;
+    else
+      terms[2] += terms[4] * kSquare, terms[0] -= terms[4] * kSquare * kSquare / 8;
+    for (int lowest = 0; lowest < kDegree; ++lowest)  // to powers of t itself
+      for (int n = kDegree - 1; n >= lowest; --n) terms[n] -= terms[n + 1] * piece / kPerUnit;
+    for (int n = 0; n <= kDegree; ++n) pieces[n][piece / kLanes][piece % kLanes] = terms[n];
   }
 
   Tables tables_;
@@ -92,6 +103,7 @@ CASSI_INLINE Vec sixteenth_power(Vec x) {
 
 }  // namespace tail
 
+template <bool>
 struct Gelu {
   CASSI_INLINE Vec value(Vec x) const {
     const Vec t = tail::distance(x);

@@ -6,13 +6,17 @@
 
 namespace cassi::fused {
 
-const Kind& kind_named(const std::string& name) {
+Kind kind_of(const Step& step) {
+  if (step.kind == "convolve" && is_wide(step)) return {convolve_wide, convolve_wide_memory};
+  if (const auto narrow = step.narrow ? narrow_kind(step) : std::nullopt) return *narrow;
+
   const auto across_channels = [](RowStep* run) { return Kind{run, nullptr, nullptr, true}; };
   static const std::unordered_map<std::string_view, Kind> kinds = {
       {"load", {load_row}},
       {"store", {store_row}},
       {"zeros", {fill}},
       {"spread", {fill}},
+      {"offset", {offset}},
       {"copy", {copy}},
       {"add", {add}},
       {"multiply", {multiply}},
@@ -59,7 +63,7 @@ const Kind& kind_named(const std::string& name) {
       {"correlate_strided", {correlate_strided, reduction_memory, write_sums}},
       {"correlate_blocks", {correlate_blocks, correlate_blocks_memory, write_block_sums}},
   };
-  return kinds.at(name);
+  return kinds.at(step.kind);
 }
 
 }  // namespace cassi::fused

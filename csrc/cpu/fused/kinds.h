@@ -21,10 +21,10 @@ struct Kind {
   bool walks_channels = false;  // it goes through all channels of a few pixels, again and again
 };
 
-const Kind& kind_named(const std::string& name);
+Kind kind_of(const Step& step);
 
 // elementwise.cpp
-RowStep load_row, store_row, fill, copy, scale_border, channel_sum, channel_dot;
+RowStep load_row, store_row, fill, offset, copy, scale_border, channel_sum, channel_dot;
 RowStep add, multiply, divide, plus, times, reciprocal, square_root, rsqrt, rsqrt_backward;
 void pad(const Work& work, int y, Index padding);  // puts so many zeros on either side of the result's row
 
@@ -36,6 +36,14 @@ RowStep normalize, layer_norm, softmax, normalize_backward, layer_norm_backward,
 
 // convolve.cpp
 RowStep convolve;
+
+// wide.cpp
+bool is_wide(const Step& convolution);
+RowStep convolve_wide;
+MemoryFor convolve_wide_memory;
+
+// narrow.cpp
+std::optional<Kind> narrow_kind(const Step& step);  // its form with bfloat16 products, if it has one
 
 // blocks.cpp
 RowStep convolve_blocks, correlate_blocks;

@@ -26,6 +26,24 @@ CASSI_INLINE Vec keep_lanes(Vec x, IntVec lanes) { return (Vec)((IntVec)x & lane
 CASSI_INLINE Vec from_left(Vec before, Vec x) { return pick<kLanes - 1>(before, x); }
 CASSI_INLINE Vec from_right(Vec x, Vec after) { return pick<1>(x, after); }
 
+// Adds the columns from First to Last, each moved to where the window's centre is. They lie in [low, high].
+template <int First, int Last, int Columns>
+CASSI_INLINE Vec add_centred(Vec sum, const Vec (&low)[Columns], const Vec (&high)[Columns]) {
+  if constexpr (First <= Last) {
+    sum += pick<(First - Columns / 2 + kLanes) % kLanes>(low[First], high[First]);
+    return add_centred<First + 1, Last>(sum, low, high);
+  }
+  return sum;
+}
+
+// So many floats, `stride` apart. The other lanes are zero.
+CASSI_INLINE Vec load_strided(const float* from, Index stride, int count) {
+  if (stride == 1) return load_first(from, count);
+  float lanes[kLanes] = {};
+  for (int lane = 0; lane < count; ++lane) lanes[lane] = from[lane * stride];
+  return load(lanes);
+}
+
 CASSI_INLINE Vec evens(Vec low, Vec high) { return pick<0, 2>(low, high); }
 CASSI_INLINE Vec odds(Vec low, Vec high) { return pick<1, 2>(low, high); }
 

@@ -1,32 +1,13 @@
 // Sums over the pixels that a task owns.
 //
 // Small groups keep a vector of partial sums for each element of the result. Large ones are a matrix product over the
-// pixels, with one input transposed, and keep [other input's channel][window][transposed input's channel].
+// pixels, as `DenseLayout` says.
 #include "cpu/fused/kinds.h"
 #include "cpu/fused/lanes.h"
 #include "cpu/fused/product.h"
 
 namespace cassi::fused {
 namespace {
-
-struct DenseLayout {
-  int taps, across, down;  // channels per group of the transposed input, and of the other
-  bool transposes_a;
-  Index pitch;
-
-  explicit DenseLayout(const Step& step) {
-    const int outputs = step.weight.outputs / step.groups, inputs = step.weight.inputs;
-    // Padding to whole vectors wastes multiply-adds, and transposing a channel costs about as much as 12 of them.
-    const auto cost = [](Index across, Index down) { return vectors_in(across) * (down + 12); };
-    taps = step.weight.rows * step.weight.columns;
-    transposes_a = taps > 1 || cost(outputs, inputs) <= cost(inputs, outputs);
-    across = transposes_a ? outputs : inputs;
-    down = transposes_a ? inputs : outputs;
-    pitch = whole_vectors(across);
-  }
-
-  Index group_size() const { return down * taps * pitch; }
-};
 
 bool is_dense(const Step& step) { return std::min(step.weight.outputs / step.groups, step.weight.inputs) > 4; }
 
@@ -52,15 +33,15 @@ CASSI_INLINE void add_to(float* sums, const Vec (&terms)[Count]) {
 // Height × Width of the window, from its row `top` and its column `left`. Here a task owns the columns of b, so the
 // window's columns move a, which is one row rather than several.
 template <int Height, int Width>
-void correlate_small(const Work& work, int y, int top, int left) {
+void correlate_small(const Work& work, int y, int top, int left, int first_group, int end_group) {
   const WeightShape& shape = work.step->weight;
   Row a = work.a.at(y), b[Height];
   a.data += shape.columns / 2 - left;
   for (int r = 0; r < Height; ++r) b[r] = work.b.at(y + top + r - shape.rows / 2);
   const int groups = work.step->groups, outputs = work.a.channels / groups, inputs = work.b.channels / groups;
   const Index begin = work.owned_begin, end = work.owned_end, per_row = shape.columns * kLanes;
-  float* sums = work.sums + top * per_row + left * kLanes;
-  for (int group = 0; group < groups; ++group)
+  float* sums = work.sums + (Index{first_group} * outputs * inputs * shape.rows + top) * per_row + left * kLanes;
+  for (int group = first_group; group < end_group; ++group)
     for (int o = group * outputs; o < (group + 1) * outputs; ++o)
       for (int i = group * inputs; i < (group + 1) * inputs; ++i, sums += shape.rows * per_row) {
         Vec terms[Height][Width] = {};
@@ -78,6 +59,23 @@ void correlate_small(const Work& work, int y, int top, int left) {
         CASSI_UNROLL
         for (int r = 0; r < Height; ++r) add_to(sums + r * per_row, terms[r]);
       }
+}
+
+// In nearly equal pieces of three or four rows and four to six columns, group by group while its rows are in the cache.
+void correlate_wide(const Work& work, int y) {
+  const WeightShape& shape = work.step->weight;
+  const auto piece = [](int left, int most) { return left / ((left + most - 1) / most); };
+  for (int group = 0; group < work.step->groups; ++group)
+    for (int top = 0, height; top < shape.rows; top += height) {
+      height = piece(shape.rows - top, 4);
+      for (int left = 0, width; left < shape.columns; left += width) {
+        width = piece(shape.columns - left, 6);
+        with_constant<3>(width - 3, [&](auto more) {
+          (height == 3 ? correlate_small<3, more + 3> : correlate_small<4, more + 3>)(work, y, top, left, group,
+                                                                                      group + 1);
+        });
+      }
+    }
 }
 
 // to[x][c] = from[c][x], with zeros in the channels that fill the last vector.
@@ -163,12 +161,14 @@ void pixel_sum(const Work& work, int y) {
 void correlate(const Work& work, int y) {
   const WeightShape& shape = work.step->weight;
   if (is_dense(*work.step)) return correlate_dense(work, y);
+  if (std::min(shape.rows, shape.columns) > kWidestWindow) return correlate_wide(work, y);
   for (int top = 0, height; top < shape.rows; top += height) {
     height = shape.rows - top < 3 ? 1 : 3;
     for (int left = 0, width; left < shape.columns; left += width) {
       width = std::min(kWidestWindow, (shape.columns - left - 1) / 2 * 2 + 1);
       with_window(width, [&](auto columns) {
-        (height == 1 ? correlate_small<1, columns> : correlate_small<3, columns>)(work, y, top, left);
+        (height == 1 ? correlate_small<1, columns> : correlate_small<3, columns>)(work, y, top, left, 0,
+                                                                                  work.step->groups);
       });
     }
   }

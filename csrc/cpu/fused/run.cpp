@@ -34,6 +34,7 @@ struct Bound {
 struct Task {
   Index sample;
   int top, bottom, left, right;
+  bool is_first;  // of its thread
 };
 
 struct Scheduled {
@@ -109,7 +110,7 @@ class Call {
   void bind(const Tensors& tensors) {
     for (const Step& step : plan_.steps) {
       const bool is_result = step.out.channels == 0;
-      steps_.push_back(Bound{&step, kind_named(step.kind), weight_operand(tensors, step.weight, extent_),
+      steps_.push_back(Bound{&step, kind_of(step), weight_operand(tensors, step.weight, extent_),
                              weight_operand(tensors, step.bias, extent_),
                              image_operand(tensors, step.image, moved(step), extent_)});
       if (is_result) require_contiguous(checked(tensors, std::max(step.image, step.weight.tensor)));
@@ -190,6 +191,7 @@ class Call {
   void run_share(int thread, Scheduled* schedule, double* seconds) const {
     std::fill_n(memory_ + thread * thread_size_, level_start_[0], 0.f);
     const Index begin = first_strip(thread), end = first_strip(thread + 1), each = strips_per_sample();
+    bool is_first = true;
     for (Index sample = begin / each; sample * each < end; ++sample) {
       for (const Bound& bound : steps_)
         if (bound.step->per_sample || sample == begin / each)
@@ -198,8 +200,8 @@ class Call {
         const auto row = [&](Index strip) -> int {
           return (std::clamp<Index>(strip - sample * each, 0, each) + tiles_ - 1 - tile) / tiles_ * unit_;
         };
-        const Task task{sample, row(begin), row(end), tile_edge(tile), tile_edge(tile + 1)};
-        if (task.top < task.bottom) run_task(task, thread, schedule, seconds);
+        const Task task{sample, row(begin), row(end), tile_edge(tile), tile_edge(tile + 1), is_first};
+        if (task.top < task.bottom) run_task(task, thread, schedule, seconds), is_first = false;
       }
     }
   }
@@ -234,6 +236,7 @@ class Call {
     work.a = rows(step.in.size() > 0 ? step.in[0] : Ring{});
     work.b = rows(step.in.size() > 1 ? step.in[1] : Ring{});
     work.weight = bound.weight.sample(task.sample);
+    work.has_new_weight = task.is_first || bound.weight.batch_stride != 0;
     work.bias = bound.bias.sample(task.sample);
     work.image = bound.image.sample(task.sample);
     work.image.data += (left >> level) * work.image.column;

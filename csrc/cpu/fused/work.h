@@ -82,9 +82,12 @@ struct Work {
   bool at_left, at_right;       // whether the row ends where the image does
   float pixels;                 // of one whole image
   float* sums;                  // a reduction's, for this thread
-  float* kept;                  // the step's own, throughout the task
+  float* kept;                  // the step's own, throughout the call
   float* scratch;               // until the step returns
   PrefetchList* prefetch;
+  bool has_new_weight;  // that `kept` does not hold from the thread's last task
+
+  bool takes_weights_at(int y) const { return y == first_row && has_new_weight; }
 };
 
 // A convolution's weight; for its adjoint, with the window mirrored and the channel axes swapped.

@@ -76,7 +76,6 @@ _define(
     gradient=None,
     cost=2,
     in_place=True,
-    has_row=False,
 )
 
 
