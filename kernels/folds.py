@@ -14,6 +14,7 @@ from .matrices import SIDE, Product, load_tile, multiply, product_tile, store_ti
 from .options import OPTIONS
 
 SMALLEST_NORM = tl.constexpr(1e-12)
+EPSILON = tl.constexpr(1e-5)
 ROWS = tl.constexpr(16)
 
 Results = tuple[Any, tuple[Tensor, ...]]
@@ -267,6 +268,60 @@ def compose_merge_backward(*tensors: Tensor) -> tuple[Tensor, ...]:
     multiply(*flows_jobs, *prior_jobs, Product(_taps(of_first_bias), _taps(last_of_flows).mT, _taps(of_bias)))
     of_last_of_flows.flatten(1).addr_(of_bias, first_bias)
     return of_last_of_flows, of_last_of_prior, of_bias, of_first[0], of_first_bias, of_prior_project[0]
+
+
+@triton.jit
+def _moments(means, mean_squares, weight, places, channels, inside):
+    mean = tl.load(means + places, inside, 0.0).to(tl.float32)
+    variance = tl.load(mean_squares + places, inside, 0.0).to(tl.float32) - mean * mean
+    inverse = tl.rsqrt(tl.where(variance < 0, 0.0, variance) + EPSILON)
+    return mean, variance, inverse, inverse * tl.load(weight + channels, inside, 0.0).to(tl.float32)
+
+
+@triton.jit
+def norm_factors_kernel(means, mean_squares, weight, bias, gains, shifts, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+    channels = tl.arange(0, BLOCK)
+    places, inside = tl.program_id(0) * WIDTH + channels, channels < WIDTH
+    mean, _, _, gain = _moments(means, mean_squares, weight, places, channels, inside)
+    tl.store(gains + places, gain, inside)
+    tl.store(shifts + places, tl.load(bias + channels, inside, 0.0).to(tl.float32) - mean * gain, inside)
+
+
+@triton.jit
+def norm_factors_backward_kernel(
+    means, mean_squares, weight, of_gains, of_shifts, out, WIDTH: tl.constexpr, BLOCK: tl.constexpr
+):
+    """``out`` (B, 4, C) gets each sample's gradients of the four arguments."""
+    channels = tl.arange(0, BLOCK)
+    places, inside = tl.program_id(0) * WIDTH + channels, channels < WIDTH
+    mean, variance, inverse, gain = _moments(means, mean_squares, weight, places, channels, inside)
+    of_shift = tl.load(of_shifts + places, inside, 0.0).to(tl.float32)
+    of_gain = tl.load(of_gains + places, inside, 0.0).to(tl.float32) - mean * of_shift
+    of_variance = tl.where(variance < 0, 0.0, -0.5 * of_gain * gain * inverse * inverse)
+    out += tl.program_id(0) * 4 * WIDTH + channels
+    tl.store(out, -gain * of_shift - 2 * mean * of_variance, inside)
+    tl.store(out + WIDTH, of_variance, inside)
+    tl.store(out + 2 * WIDTH, of_gain * inverse, inside)
+    tl.store(out + 3 * WIDTH, of_shift, inside)
+
+
+def _for_each_sample(kernel: Any, *tensors: Tensor) -> None:
+    batch, width = tensors[0].shape
+    kernel[(batch,)](*[t.contiguous() for t in tensors], WIDTH=width, BLOCK=triton.next_power_of_2(width), **OPTIONS)
+
+
+def norm_factors(means: Tensor, mean_squares: Tensor, weight: Tensor, bias: Tensor) -> Results:
+    factors = means.new_empty(means.shape), means.new_empty(means.shape)
+    _for_each_sample(norm_factors_kernel, means, mean_squares, weight, bias, *factors)
+    return factors, ()
+
+
+def norm_factors_backward(
+    means: Tensor, mean_squares: Tensor, weight: Tensor, _: Tensor, of_gains: Tensor, of_shifts: Tensor
+) -> tuple[Tensor, ...]:
+    out = means.new_empty(len(means), 4, means.shape[1])
+    _for_each_sample(norm_factors_backward_kernel, means, mean_squares, weight, of_gains, of_shifts, out)
+    return out[:, 0], out[:, 1], *out[:, 2:].sum(0)
 
 
 fix_keys(globals())

@@ -36,7 +36,14 @@ def merge():
     return Example(folds.compose_merge, [*last, leaf(36, 33, 1, 1), leaf(36), leaf(7, 14, 1, 1)])
 
 
+def moments():
+    means = leaf(3, 21)
+    squares = (means.detach() ** 2 + torch.rand(3, 21) + 0.1).requires_grad_()
+    return Example(folds.norm_factors, [means, squares, leaf(21), leaf(21)])
+
+
 EXAMPLES = {
+    "norm factors": moments,
     "channel attention": lambda: attention(2, 19),
     "narrow channel attention": lambda: attention(1, 3),
     "tokens": lambda: tokens(17, 2, 19),

@@ -17,7 +17,7 @@ from cassi_fast.models.parameters import bias_for, depthwise, kernel
 from cassi_fast.ops.fused import fused
 from cassi_fast.ops.fused.steps import concat, convolve, gelu, gram, pixel_mean
 from cassi_fast.ops.network.orthonormal import orthonormal_rows
-from cassi_fast.physics.camera import CASSI
+from cassi_fast.physics.camera import CASSI, as_seen
 
 from .config import LRDUNConfig
 from .priors import SpatialPrior, SpectralPrior
@@ -145,8 +145,7 @@ class LRDUN(Network):
         gain = self.config.gain(y)
         y, unit = y * gain, (y.new_ones(len(y), 1, 1) * gain)[..., None] if self.config.scaling != "none" else None
         with _unnarrowed(y):
-            open_camera = camera.with_mask(y.new_ones(()).expand(camera.mask.shape[-3 if camera.sheared else -2 :]))
-            cube = open_camera.adjoint(y * (2 / camera.bands))
+            cube = as_seen(camera, y * (2 / camera.bands))
             cube = cube if start is None else checked_truth(start, cube, unit, "start")
             mask = camera.window_mask().mean(1, keepdim=True).to(y.dtype).expand(len(y), -1, -1, -1)
             spectra, images = self.start(cube, mask)

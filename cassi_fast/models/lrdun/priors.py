@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from cassi_fast.models.padding import cropped, reflect_to_multiple
 from cassi_fast.models.parameters import bias_for, depthwise, kernel, ones, zeros
 from cassi_fast.ops.fused import fused
-from cassi_fast.ops.fused.steps import concat, convolve, gelu, grow, instance_norm, layer_norm, shrink
+from cassi_fast.ops.fused.steps import between, concat, convolve, gelu, grow, layer_norm, pixel_mean, shrink
+from cassi_fast.ops.network.folds import norm_factors
 
 WINDOW = 11
 EXPANSION = 2.66
@@ -56,7 +57,10 @@ class FeedForward(nn.Module):
 
     @fused
     def forward(self, x: Tensor) -> Tensor:
-        hidden = gelu(convolve(instance_norm(x, self.norm, self.norm_bias), self.expand))
+        # Unlike `instance_norm` this needs no pass of its own. It would be inexact for a channel with a large mean and
+        # almost no variance, but the zeros around the image give every channel some.
+        gain, shift = between(norm_factors, pixel_mean(x), pixel_mean(x * x), self.norm, self.norm_bias)
+        hidden = gelu(convolve(convolve(x, gain, shift), self.expand))
         return x + convolve(gelu(convolve(hidden, self.local)), self.project)
 
 

@@ -72,7 +72,9 @@ def published_names(model: LRDUN) -> dict[str, str]:
 
 def fingerprint(tensors: Mapping[str, Tensor]) -> str:
     """Of the weights that are used, whatever the file's name, order or metadata."""
-    used = [tensors[name].detach().flatten().float().cpu() for name in sorted(tensors) if not name.startswith("para_nets.")]
+    used = [
+        tensors[name].detach().flatten().float().cpu() for name in sorted(tensors) if not name.startswith("para_nets.")
+    ]
     return hashlib.sha256(torch.cat(used).numpy().astype("<f4").tobytes()).hexdigest()[:32]
 
 

@@ -34,6 +34,10 @@ def _scales_a_norm(node: Node) -> bool:
     return is_scaling and node.inputs[0].kind in ("normalize", "layer_norm")
 
 
+def _takes_as_bias(node: Node, term: Node) -> bool:
+    return node.kind == "convolve" and node.bias is None and term.kind == "spread" and not term.mean
+
+
 def _reaches(node: Node) -> list[tuple[int, int]]:
     rows, columns = KINDS[node.kind].reach(node)
     # A window's columns may move either input of a sum, unless they differ in size.
@@ -97,12 +101,14 @@ class _Lowering:
         """The step that makes ``node``, and its inputs.
 
         A convolution adds the other term of a sum to its result, a norm applies the weight and bias that follow it,
-        and a value for each channel is added without being spread first.
+        and a value for each channel becomes a bias, or is added without being spread first.
         """
         if _scales_a_norm(node) and self.uses[norm := node.inputs[0]] == 1:
             return replace(norm, weight=node.weight, bias=node.bias), norm.inputs
         if node.kind == "add" and node.inputs[0].channels == node.inputs[1].channels:
             for term, other in (node.inputs[::-1], node.inputs):
+                if _takes_as_bias(other, term) and self.uses[other] == 1:
+                    return replace(other, bias=term.weight), other.inputs
                 if term.kind == "convolve" and self.uses[term] == 1 and not _runs_in_blocks(term):
                     return term, (term.inputs[0], other)
                 if term.kind == "spread":

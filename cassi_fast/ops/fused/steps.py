@@ -73,7 +73,7 @@ def unshuffle(x: Tensor, factor: int = 2) -> Tensor:
 def convolve(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """A convolution that keeps the size. Its groups follow from the weight's shape, so a vector scales the channels."""
     if bias is not None and bias.ndim == 2:
-        return convolve(x, weight) + bias[..., None, None]
+        return _step("offset", (convolve(x, weight),), (bias,))
     return _step("convolve", (x,), (weight,) if bias is None else (weight, bias))
 
 

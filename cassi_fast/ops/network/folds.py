@@ -10,6 +10,7 @@ from torch import Tensor
 from .dispatch import triton_kernels
 
 _SMALLEST_NORM = 1e-12
+_EPSILON = 1e-5
 
 
 @triton_kernels("folds")
@@ -52,3 +53,10 @@ def compose_merge(
         compose(of_prior, prior_project),
         torch.addmv(bias, of_flows.flatten(1), first_bias),
     )
+
+
+@triton_kernels("folds")
+def norm_factors(means: Tensor, mean_squares: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    """The gains and shifts (B, C) that normalise channels with these moments, and then apply a weight and a bias."""
+    gain = torch.addcmul(mean_squares, means, means, value=-1).clamp_min(0).add(_EPSILON).rsqrt() * weight
+    return gain, torch.addcmul(bias, means, gain, value=-1)
