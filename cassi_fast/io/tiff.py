@@ -36,8 +36,8 @@ def whole_tiff(path: Path) -> Iterator[tifffile.TiffFile]:
 
 def _check_directories(stream: BinaryIO, form: tifffile.TiffFormat) -> None:
     """Every page's directory and the values that it points to are in the file, and the last one says that it is."""
-    size, seen = os.fstat(stream.fileno()).st_size, set()
-    pointer = form.offsetformat
+    size, pointer = os.fstat(stream.fileno()).st_size, form.offsetformat
+    seen: set[int] = set()
 
     def read(length: int) -> bytes:
         if stream.tell() + length > size:

@@ -135,7 +135,7 @@ def _with_residual(cube: Cube, measurement: Path, rig: dict[str, Any]) -> tuple[
 
     from .captures import Rig
 
-    bands = {} if "camera" in rig else {"bands": len(cube.data)}
+    bands: dict[str, Any] = {} if "camera" in rig else {"bands": len(cube.data)}
     frame, valid, camera = Rig(**rig | bands).captures().read(measurement)
     if cube.data.shape != (shape := (camera.bands, *camera.scene_shape)):
         raise ValueError(f"expected a cube of {describe(shape)} for this frame, got {describe(cube.data.shape)}")
