@@ -37,8 +37,10 @@ def offsets(text: str) -> tuple[float, ...]:
 
 def wavelengths(text: str) -> tuple[float, ...]:
     from cassi_fast.io.cube import in_nanometres
+    from cassi_fast.io.lists import FromFile, from_file
 
-    return in_nanometres(_numbers(text))
+    given = _numbers(text)
+    return from_file(in_nanometres(given), given.source) if isinstance(given, FromFile) else in_nanometres(given)
 
 
 def value_of(text: str) -> Any:

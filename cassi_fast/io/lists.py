@@ -7,6 +7,18 @@ from itertools import dropwhile
 from .reading import OPENERS, WAVELENGTH_NAMES, Source, choose, opened, split_source
 
 
+class FromFile(tuple[float, ...]):
+    """Numbers that remember their file, so that `check_outputs` can keep it from being replaced."""
+
+    source: Source
+
+
+def from_file(numbers: Sequence[float], source: Source) -> FromFile:
+    listed = FromFile(numbers)
+    listed.source = source
+    return listed
+
+
 def parse_numbers(text: str) -> tuple[float, ...]:
     """One row or one column of numbers, perhaps under a heading. Tables, gaps and decimal commas are refused."""
     lines = enumerate(re.split(r"\r*\n|\r", text.rstrip('\r\n\t ,;"]')), 1)
@@ -36,8 +48,8 @@ def read_numbers(source: Source, *, names: Sequence[str] = WAVELENGTH_NAMES) -> 
     if path.suffix.lower() in OPENERS or not path.is_file():
         with opened(source) as (contents, variable):
             name = choose(contents, variable, names, [1], "a list of numbers")
-            return tuple(contents[name].load().ravel().astype(float).tolist())
+            return from_file(contents[name].load().ravel().astype(float).tolist(), source)
     try:
-        return parse_numbers(path.read_bytes().decode("utf-8-sig"))
+        return from_file(parse_numbers(path.read_bytes().decode("utf-8-sig")), source)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error

@@ -1,5 +1,6 @@
 """Cubes and frames as MATLAB, NumPy, TIFF and ENVI files."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from numpy.lib import format as npy
 from .atomic import atomic_write, check_free, check_suffix
 from .cube import Cube
 from .envi import check_shadows_nothing, write_envi
+from .lists import FromFile
 from .reading import FORMAT_VERSION, VERSION_NAME, Source, files_of
 from .stored import describe
 
@@ -18,13 +20,18 @@ SUFFIXES = (".mat", ".npy", ".npz", ".tif", ".tiff", ".hdr")
 MATLAB_LIMIT = 2**31  # bytes in one variable
 
 
-def check_outputs(outputs: Iterable[Path], inputs: Iterable[Source | None], overwrite: bool) -> None:
-    """Refuse, before any work is done, outputs that would replace an input, each other or an existing file."""
+def check_outputs(outputs: Iterable[Path], inputs: Iterable[Source | Sequence[float] | None], overwrite: bool) -> None:
+    """Refuse, before any work is done, outputs that would replace an input, each other or an existing file.
+
+    Lists of numbers count among the ``inputs`` if they were read from a file.
+    """
 
     def identity(path: Path) -> tuple[int, int]:  # links and letter case give one file many names
         return path.stat().st_dev, path.stat().st_ino
 
-    protected = {identity(file) for source in inputs if source for file in files_of(source) if file.exists()}
+    given = (source.source if isinstance(source, FromFile) else source for source in inputs)
+    sources = [source for source in given if isinstance(source, str | os.PathLike) and source]
+    protected = {identity(file) for source in sources for file in files_of(source) if file.exists()}
     planned = set()
     for output in outputs:
         for path in (output, output.with_suffix(".img")) if output.suffix.lower() == ".hdr" else (output,):

@@ -1,6 +1,7 @@
 """Everything that defines a training run. Each field is also a key of the TOML file and a flag of the command."""
 
 import json
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -43,6 +44,12 @@ def _as_stored(keywords: dict[str, Any]) -> dict[str, Any]:
     return json.loads(json.dumps(listed))
 
 
+def _located(path: Path) -> Path:
+    if re.search("[\ud800-\udfff]", str(whole := path.resolve())):  # or the first checkpoint would fail
+        raise ValueError("expected a path in UTF-8, which is all that a recipe's file can hold")
+    return whole
+
+
 def _as_name(network: Any) -> Any:
     return f"{network.__module__}:{network.__qualname__}" if isinstance(network, type) else network
 
@@ -50,7 +57,7 @@ def _as_name(network: Any) -> Any:
 ClassName = Annotated[str, BeforeValidator(_as_name)]
 Keywords = Annotated[dict[str, Any], AfterValidator(_as_stored)]
 Share = Annotated[float, Field(ge=0, le=1)]
-Location = Annotated[Path, AfterValidator(Path.resolve)]
+Location = Annotated[Path, AfterValidator(_located)]
 Locations = Annotated[tuple[Location, ...], BeforeValidator(_as_list)]
 Gain = Annotated[float, Field(gt=0, le=1e9)]  # beyond it, squared errors overflow float32
 Bits = Annotated[float, Field(gt=0, le=60)]  # photons are counted in 64 bits

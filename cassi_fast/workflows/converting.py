@@ -41,7 +41,7 @@ def convert(
     """
     sources = listed(cubes, find_cubes)
     outputs = output_paths(sources, out, format, (*SUFFIXES, ".png"))
-    check_outputs(outputs, sources, overwrite)
+    check_outputs(outputs, [*sources, wavelengths, resample], overwrite)
 
     def work(index: int) -> Path:
         source, output = sources[index], outputs[index]

@@ -141,3 +141,10 @@ def test_the_cap_of_a_job_or_container_counts(folder, monkeypatch, membership, f
     monkeypatch.setattr(memory, "_group_limit", memory._group_limit.__wrapped__)
     with pytest.raises(ValueError, match="cap of this job or container"):
         stored.check_memory((1000, 1000, 28), "it has")
+
+
+@pytest.mark.parametrize("option", ["--wavelengths", "--resample"])
+def test_converting_never_replaces_the_file_of_a_list(counts, refused, option):
+    scipy.io.savemat("cal.mat", {"wavelengths": WAVELENGTHS})
+    ours("cube.mat", counts)
+    assert "is an input" in refused(f"convert cube.mat {option} cal.mat --out cal.mat --overwrite")

@@ -234,3 +234,13 @@ def test_a_pgm_keeps_its_counts(folder, counts, highest, plain):
 def test_caves_dark_scenes_have_16_bits(folder):
     savers.band_folder(folder / "dark_ms", np.full((4, 4, 31), 9000, "u2"), "dark_ms_{:02}.png")
     assert read_cube("dark_ms").full_scale == 65535
+
+
+def test_one_peak_scores_a_mixed_set(folder, counts, run):
+    for name in ("truth", "result"):
+        (folder / name).mkdir()
+    for name, scale in ("counts", 65535), ("fractions", 1):
+        np.save(f"truth/{name}.npy", counts / 65535 * scale)
+        np.save(f"result/{name}.npy", counts / 65535 + 0.01)
+    scores = json.loads(run("evaluate result --truth truth --peak 65535 --format json").out)
+    assert [scene["PSNR"] for scene in scores["scenes"].values()] == pytest.approx([40, 40], abs=0.01)

@@ -44,3 +44,8 @@ def test_bad_settings_end_in_one_line(tmp_path, capsys, text, flags, message):
         main(["train", str(tmp_path / "r.toml"), "--out", str(tmp_path / "run"), *flags.split()])
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_a_path_that_the_recipes_file_cannot_hold_is_refused_at_once():
+    with pytest.raises(ValueError, match=r"data.*utf-8"):
+        read_recipe(data=b"caf\xe9".decode(errors="surrogateescape"))
