@@ -15,11 +15,12 @@ from cassi_fast.models.inputs import checked_measurement, checked_truth
 from cassi_fast.models.interface import Network
 from cassi_fast.models.parameters import bias_for, depthwise, kernel
 from cassi_fast.ops.fused import fused
-from cassi_fast.ops.fused.steps import concat, convolve, gelu, gram, pixel_mean
+from cassi_fast.ops.fused.steps import concat, convolve, gelu, pixel_mean
 from cassi_fast.ops.network.orthonormal import orthonormal_rows
 from cassi_fast.physics.camera import CASSI, as_seen
 
 from .config import LRDUNConfig
+from .factors import Factors, back_projected
 from .priors import SpatialPrior, SpectralPrior
 
 FIRST_SPECTRAL_RATE, FIRST_SPATIAL_RATE = 1e-4, 0.05
@@ -52,30 +53,6 @@ class Start(nn.Module):
         return pixel_mean(x), convolve(gelu(convolve(x, self.local, self.local_bias)), self.project, self.project_bias)
 
 
-class Factors(nn.Module):
-    """The products of the data steps, on the first ``rank`` images."""
-
-    def __init__(self, rank: int) -> None:
-        super().__init__()
-        self.rank = rank
-
-    @fused
-    def forward(self, images: Tensor, transposed_spectra: Tensor) -> Tensor:
-        """EᵀA."""
-        return convolve(images[:, : self.rank], transposed_spectra)
-
-    @fused
-    def correlated(self, images: Tensor, cube: Tensor) -> Tensor:
-        """Σ over pixels of A cubeᵀ."""
-        return gram(images[:, : self.rank], cube)
-
-    @fused
-    def moved(self, images: Tensor, spectra: Tensor, cube: Tensor) -> Tensor:
-        """A + E cube, and the extra images."""
-        moved = images[:, : self.rank] + convolve(cube, spectra)
-        return moved if images.shape[1] == self.rank else concat(moved, images[:, self.rank :])
-
-
 class Stage(nn.Module):
     def __init__(self, config: LRDUNConfig) -> None:
         super().__init__()
@@ -89,16 +66,16 @@ class Stage(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         rank, factors = self.factors.rank, self.factors
 
-        def residual(e: Tensor) -> Tensor:
-            return camera.adjoint(camera(factors(images, e.mT)) - y)
+        def residual(e: Tensor) -> tuple[Tensor, ...]:
+            return back_projected(camera(factors(images, e.mT)) - y, camera)
 
         with _unnarrowed(y):
-            e = spectra[:, :rank]
-            e = e - (pixel_weight * self.spectral_rate * factors.correlated(images, residual(e))).to(e.dtype)
-            spectra = self.spectral_prior(torch.cat([e, spectra[:, rank:]], 1))
-            e = orthonormal_rows(spectra[:, :rank])
-            images = factors.moved(images, -self.spatial_rate * e, residual(e))
-        return torch.cat([e, spectra[:, rank:]], 1), self.spatial_prior(images).to(y.dtype)
+            e, extra = spectra.split([rank, spectra.shape[1] - rank], 1)
+            e = e - (pixel_weight * self.spectral_rate * factors.correlated(images, *residual(e))).to(e.dtype)
+            e, extra = self.spectral_prior(torch.cat([e, extra], 1)).split([rank, extra.shape[1]], 1)
+            e = orthonormal_rows(e)
+            images = factors.moved(images, -self.spatial_rate * e, *residual(e))
+        return torch.cat([e, extra], 1), self.spatial_prior(images).to(y.dtype)
 
 
 class LRDUN(Network):

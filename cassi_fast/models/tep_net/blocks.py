@@ -41,7 +41,8 @@ class DCTBasis(nn.Module):
         """Adaptive average pooling and the DCT along one axis: (C, size)."""
         cell, pixel = (torch.arange(count, device=self.cosines.device) for count in (GRID, size))
         overlap = ((pixel + 1) * GRID > cell[:, None] * size) & (pixel * GRID < (cell[:, None] + 1) * size)
-        return self.cosines[axis] @ (overlap.to(self.cosines.dtype) / overlap.sum(1, keepdim=True))
+        with torch.autocast(overlap.device.type, enabled=False):
+            return self.cosines[axis] @ (overlap.to(self.cosines.dtype) / overlap.sum(1, keepdim=True))
 
 
 def _shuffled(channels: Tensor, groups: int) -> Tensor:

@@ -34,6 +34,12 @@ def _scales_a_norm(node: Node) -> bool:
     return is_scaling and node.inputs[0].kind in ("normalize", "layer_norm")
 
 
+def _sums_a_product(node: Node) -> bool:
+    if node.kind != "pixel_sum" or node.inputs[0].kind != "multiply":
+        return False
+    return all(factor.channels == node.channels for factor in node.inputs[0].inputs)
+
+
 def _takes_as_bias(node: Node, term: Node) -> bool:
     return node.kind == "convolve" and node.bias is None and term.kind == "spread" and not term.mean
 
@@ -64,7 +70,8 @@ class _Lowering:
         if not node.is_sum:
             self.steps.append(Step("store", node.level - self.finest, [self.views[node]], image=index))
             return
-        step = self._step(node, [self.views[source] for source in node.inputs])
+        maker, sources = self._joined(node)
+        step = self._step(maker, [self.views[source] for source in sources])
         step.weight = _shape(Operand(index, node.shape, node.per_sample))
         self.steps.append(step)
 
@@ -100,11 +107,13 @@ class _Lowering:
     def _joined(self, node: Node) -> tuple[Node, tuple[Node, ...]]:
         """The step that makes ``node``, and its inputs.
 
-        A convolution adds the other term of a sum to its result, a norm applies the weight and bias that follow it,
-        and a value for each channel becomes a bias, or is added without being spread first.
+        A norm applies the weight and bias that follow it, and a sum over pixels multiplies its own factors.
+        A convolution adds the other term of a sum to its result. A value for each channel is added unspread.
         """
         if _scales_a_norm(node) and self.uses[norm := node.inputs[0]] == 1:
             return replace(norm, weight=node.weight, bias=node.bias), norm.inputs
+        if _sums_a_product(node) and self.uses[product := node.inputs[0]] == 1:
+            return replace(node, kind="correlate", inputs=product.inputs, groups=node.channels), product.inputs
         if node.kind == "add" and node.inputs[0].channels == node.inputs[1].channels:
             for term, other in (node.inputs[::-1], node.inputs):
                 if _takes_as_bias(other, term) and self.uses[other] == 1:

@@ -97,9 +97,10 @@ def triton_kernels(module: str) -> Callable[[F], F]:
         def call(*tensors: Tensor) -> Any:
             first = tensors[0]
             backend = backends.choose(first)
-            plain = backend in ("torch", "native") or backends.is_transformed() or torch.compiler.is_compiling()
-            if plain or first.numel() == 0:
+            if backend == "torch" or backends.is_transformed() or torch.compiler.is_compiling() or first.numel() == 0:
                 return function(*tensors)
+            if backend == "native":  # casting such small tensors takes longer than multiplying them
+                return _plain(function, *tensors) if torch.is_autocast_enabled("cpu") else function(*tensors)
             if devices := {tensor.device for tensor in tensors} - {first.device}:
                 raise ValueError(f"{function.__name__} expected tensors on {first.device}, got one on {devices.pop()}")
             if backend == "guarded":
