@@ -8,17 +8,17 @@ from torch import Tensor
 from cassi_fast.ops.backends import backend
 from cassi_fast.physics.camera import CASSI
 
-from .correction import Correction, lengthwise
+from .correction import Correction, laid_lengthwise, lengthwise
 from .fitting import Fit, direction, fitted, gain, moved, nudges, pruned, refined
 from .left_out import STRIP, Frame, Trial
 from .pattern import local_mean
-from .searching import located, refuse_another_step, refuse_if_absent
+from .searching import located, refuse_another_step, refuse_if_absent, refuse_light_beyond
 
 SMALLEST = 32  # rows and columns of a scene that can tell anything
 FEWEST = 100  # left-out pixels, likewise
 LOOK_PIXELS, FIT_PIXELS = 7_500, 24_000
 PLAIN = 0.05  # a mask with less contrast has no pattern to go by
-HOT = 3.0  # times the 99th percentile: such pixels would upset the scale, and are no loss
+GLARE = 3.0  # times the 99th percentile: such pixels would upset the scale, and are no loss
 SHALLOW = 0.7  # a pattern with less of its contrast is out of place, or blurred
 UNBLURRED = 0.9  # and one with more is not blurred
 SUSPICIOUS = 0.02  # the gain that a small change has to promise
@@ -57,15 +57,15 @@ def check_camera(y: Tensor, valid: Tensor, camera: CASSI, known: Correction | No
 
 
 def frame_of(y: Tensor, valid: Tensor, camera: CASSI) -> tuple[Frame, float] | None:
-    """The frame on the CPU and without hot or saturated pixels, and its divisor; None if it is tiny or empty."""
-    if min(camera.scene_shape) < SMALLEST or camera.optics:  # a `Frame` has only a mask and offsets
+    """The frame on the CPU and without highlights or saturated pixels, and its divisor; None if it is tiny or empty."""
+    if min(camera.scene_shape) < SMALLEST:
         return None
-    y, valid, mask = (lengthwise(part, camera).cpu().contiguous() for part in (y, valid, camera.window_mask()[0]))
+    y, valid = (lengthwise(part, camera).cpu().contiguous() for part in (y, valid))
     if (unit := float(y.flatten()[:: 1 + y.numel() // 50_000].abs().quantile(0.99))) == 0:
         return None
     saturated = local_mean((y == y.max()).float()) > 0.75  # such areas show no pattern
-    valid = valid & ~saturated & (y.abs() < HOT * unit)
-    return Frame(y * valid / unit, valid, mask.detach(), camera.offsets), unit
+    valid = valid & ~saturated & (y.abs() < GLARE * unit)
+    return Frame(y * valid / unit, valid, laid_lengthwise(camera).cpu()), unit
 
 
 def _checked(frame: Frame, known: Correction) -> Finding | None:
@@ -82,7 +82,7 @@ def _checked(frame: Frame, known: Correction) -> Finding | None:
 
     is_shallow = _depth_of(look, Correction()) < SHALLOW
     if not is_shallow and not _is_suspicious(look, given):
-        refuse_another_step(look, given)
+        refuse_another_step(frame, given.correction, len(look.y))
         return finding_of(look, given, given)
 
     trial = Trial(frame, rows_for(frame, FIT_PIXELS, fewest=4))
@@ -91,7 +91,8 @@ def _checked(frame: Frame, known: Correction) -> Finding | None:
         refuse_if_absent(frame)
         return finding_of(trial, given, given)
     fit = fitted(trial, Fit.of(trial, start))
-    refuse_another_step(trial, fit)
+    refuse_another_step(frame, fit.correction, len(trial.y))
+    refuse_light_beyond(frame, fit.correction, 2 * len(trial.y))
     if not pattern_agrees(trial, fit.correction):
         fit = _with_pedestal(trial, given)
     return finding_of(trial, given, if_clear(trial, given, fit))

@@ -1,9 +1,10 @@
-"""How a rig differs from its camera, and the mask that it really has."""
+"""How a rig differs from its camera, and the camera that it really is."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample
@@ -24,6 +25,7 @@ MIX_UPS: dict[str, Callable[[Tensor], Tensor]] = {
     "inverted": lambda mask: mask.max() + mask.min() - mask,
 }
 BLUR_PASSES = 3  # of three taps each
+WIDEST_SPREAD = 2.0  # that those can give
 DOUBTFUL = 0.45  # of one band's light: a pixel that is more uncertain does harm
 
 
@@ -71,30 +73,38 @@ class Correction:
         return replace(self, pedestal=0.0)
 
     def applied_to(self, camera: CASSI) -> CASSI:
-        """The camera with the mask that the rig really has. The ``pedestal`` is for the caller to subtract.
+        """The camera with the mask, tilt and blur that the rig has. The ``pedestal`` is for the caller to subtract.
 
         Its ``blind`` pixels include those that see the mask beyond the edge of its file.
         """
         if not self.optics:
             return camera
-        samples = [
-            self.rows_of(lengthwise(mask, camera), camera.offsets) for mask in camera.window_mask().detach().float()
-        ]
+        # Blur that is only along the dispersion is the bands' width, which the mask serves as well, and faster.
+        in_mask = 0.0 if self.spread_across else self.spread_along
+        moved = replace(self, tilt=0.0, spread_across=0.0, spread_along=in_mask).folded_into(camera)
+        blurs = zip(camera.optics.blur or (0.0, 0.0), (self.spread_across, self.spread_along - in_mask), strict=True)
+        blur = [_blur_of(_spread_of(sigma) + spread) if spread else sigma for sigma, spread in blurs]
+        return moved.with_optics(tilt=(camera.optics.tilt or 0) + self.tilt, blur=blur)
+
+    def folded_into(self, camera: CASSI) -> CASSI:
+        """`applied_to` for methods that take no optics: the blur and the tilt act on the mask, but not on the scene."""
+        if not self.optics:
+            return camera
+        samples = [self.rows_of(mask, camera.offsets) for mask in laid_lengthwise(camera).mask]
         masks = lengthwise(torch.stack(samples), camera).contiguous()
         if camera.sheared:
             masks = camera.shear(masks)
-        corrected = camera.with_mask(masks if camera.mask.ndim == 4 else masks[0].squeeze(0))
         blind = self._blind_pixels(camera) | (False if camera.blind is None else camera.blind)
-        corrected.blind = blind.contiguous() if blind.any() else None
-        return corrected
+        mask = masks if camera.mask.ndim == 4 else masks[0].squeeze(0)
+        return camera.replaced(mask=mask, blind=blind.contiguous() if blind.any() else None)
 
     def _blind_pixels(self, camera: CASSI) -> Tensor:
         """The detector pixels (H, W') that are better left out, since they see the mask beyond the edge of its file."""
-        mask = lengthwise(camera.window_mask()[0], camera).detach().float()
-        geometry = replace(self, tilt=0.0)
+        laid = laid_lengthwise(camera)
+        mask, geometry = laid.mask[0], replace(self, tilt=0.0)
         rows = torch.arange(mask.shape[1], device=mask.device)
         unknown = 1 - geometry._sampled(torch.ones_like(mask[:1]), camera.offsets, rows, beyond=0.0)
-        doubt, light = (flat_of(part, camera.offsets) for part in (unknown.square(), torch.ones_like(unknown)))
+        doubt, light = (flat_of(part, laid) for part in (unknown.square(), torch.ones_like(unknown)))
         doubtful = doubt * mask.var() > (DOUBTFUL * mask.mean()) ** 2
         # Where only a few of its bands are unknown, a run of pixels still says more than their neighbours can.
         in_run = doubtful.roll(1, 1) & doubtful.roll(-1, 1)
@@ -133,6 +143,39 @@ class Correction:
 def lengthwise(images: Tensor, camera: CASSI) -> Tensor:
     """A view in which the dispersion is along the last axis, or the way back from it."""
     return images.mT if camera.axis == "height" else images
+
+
+def laid_lengthwise(camera: CASSI) -> CASSI:
+    """The camera of `lengthwise` frames, with a float32 mask of four axes in the scene's layout."""
+    mask = lengthwise(camera.window_mask(), camera).detach().float().contiguous()
+    return camera.replaced(mask=mask, axis="width", sheared=False, blind=None, sensor=None)
+
+
+def without_optics(camera: CASSI) -> CASSI:
+    """A camera whose mask stands in for its blur, tilt, band widths and response, as far as a mask can."""
+    optics = camera.optics
+    across, along = optics.blur or (0.0, 0.0)
+    along = math.hypot(along, float(np.mean(optics.band_width or 0)) / math.sqrt(12))
+    spreads = [min(_spread_of(sigma), WIDEST_SPREAD) for sigma in (across, along)]
+    correction = Correction(tilt=optics.tilt or 0.0, spread_across=spreads[0], spread_along=spreads[1])
+    plain = correction.folded_into(camera.with_optics(blur=None, tilt=None, band_width=None, response=None))
+    if optics.response is None:
+        return plain
+    return plain.replaced(mask=plain.mask * plain.mask.new_tensor(optics.response)[:, None, None])
+
+
+def _spread_of(blur: float) -> float:
+    """The variance with which a lens of that σ spreads one pixel over those of the detector."""
+    if not blur:
+        return 0.0
+    z = torch.arange(1, 4 * blur + 2, dtype=torch.float64) / blur
+    tails = (-(z**2) / 2).exp() / math.sqrt(math.tau) - z * torch.special.ndtr(-z)
+    return blur * (math.sqrt(2 / math.pi) + 4 * float(tails.sum()))
+
+
+def _blur_of(spread: float) -> float:
+    sigmas = np.linspace(0, math.sqrt(spread) + 0.5, 40)
+    return round(float(np.interp(spread, [_spread_of(sigma) for sigma in sigmas], sigmas)), 3)
 
 
 def _blurred(images: Tensor, variance: float, axis: int) -> Tensor:

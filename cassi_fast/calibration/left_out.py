@@ -1,6 +1,6 @@
 """Judges a camera by how well it predicts pixels that the solver was not shown. Any camera explains the others."""
 
-import copy
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
@@ -14,7 +14,7 @@ from cassi_fast.solvers.exposure import TYPICAL_BRIGHTNESS, brightness, divisor,
 from cassi_fast.solvers.methods import SpectralTV
 
 from .correction import Correction
-from .pattern import Pattern
+from .pattern import Pattern, flat_of
 
 LEFT_OUT = 0.125  # of the pixels
 STRIP = 12  # rows
@@ -35,34 +35,43 @@ class _Quick(SpectralTV):
 
 
 class Frame(NamedTuple):
-    """One frame (H, W') and its mask (1 or L, H, W), with the dispersion along the width."""
+    """One frame (H, W') and its camera, which is `laid_lengthwise`."""
 
     y: Tensor
     valid: Tensor
-    mask: Tensor
-    offsets: Sequence[float]
+    camera: CASSI
+
+    @property
+    def mask(self) -> Tensor:
+        """(1 or L, H, W)."""
+        return self.camera.mask[0]
+
+    @property
+    def offsets(self) -> Sequence[float]:
+        return self.camera.offsets
+
+    def flat(self, correction: Correction) -> Tensor:
+        return flat_of(correction.rows_of(self.mask, self.offsets), self.camera)
 
 
 class Trial:
-    """About that many ``rows`` of a frame, in strips. Light stays in its row, so they can be solved on their own."""
+    """About that many ``rows`` of a frame, in strips. Light stays near its row, so they can be solved on their own."""
 
     def __init__(self, frame: Frame, rows: int) -> None:
-        self.frame, self._strips = frame, _bright_strips(frame.y, rows)
+        rim = _rim(frame.camera)
+        self.frame, self._strips = frame, bright_strips(frame.y, rows, STRIP + 2 * rim)
         self.y, valid = frame.y[self._strips.flatten()], frame.valid[self._strips.flatten()]
+        if rim and len(self._strips) > 1:
+            edges = valid.view(*self._strips.shape, -1)
+            edges[:, :rim] = edges[:, -rim:] = False
         self.pattern = Pattern(self.y, valid)
         self._hidden = valid & (torch.rand(self.y.shape, generator=torch.Generator().manual_seed(0)) < LEFT_OUT)
         self._shown = valid & ~self._hidden
         self.count = int(self._hidden.sum())
         self._filled = filled(self.y[None], self._shown[None])[0]
         camera = self._camera(Correction())
-        self._scale = float(divisor(brightness(self.y[None], camera, valid[None]), TYPICAL_BRIGHTNESS))
+        self._scale = float(divisor(brightness((self.y * valid)[None], camera, valid[None]), TYPICAL_BRIGHTNESS))
         self._solver = Solver(_Quick())
-
-    def with_offsets(self, offsets: Sequence[float]) -> "Trial":
-        """The same pixels, for another dispersion of the same extent."""
-        other = copy.copy(self)
-        other.frame = self.frame._replace(offsets=offsets)
-        return other
 
     def flat(self, correction: Correction) -> Tensor:
         return flat_field(self._camera(correction))[0]
@@ -86,16 +95,22 @@ class Trial:
 
     def _camera(self, correction: Correction) -> CASSI:
         mask = correction.rows_of(self.frame.mask, self.frame.offsets, self._strips)
-        return CASSI(mask[None], offsets=self.frame.offsets, sheared=False)
+        return self.frame.camera.with_mask(mask[None])
 
 
-def _bright_strips(y: Tensor, rows: int) -> Tensor:
+def _rim(camera: CASSI) -> int:
+    """The rows at either edge of a strip into which the optics bring light from beyond it."""
+    drop = abs(math.tan(math.radians(camera.optics.tilt or 0))) * max(camera.offsets) / 2
+    return math.ceil(drop + 2 * (camera.optics.blur or (0, 0))[0])
+
+
+def bright_strips(y: Tensor, rows: int, height: int) -> Tensor:
     """The row numbers (S, n) of bright strips that are spread over the frame, clear of its top and bottom."""
     count, margin = rows // STRIP, max(4, y.shape[1] // 64)  # there a displaced mask is unknown
-    parts = min(2 * count, (len(y) - 2 * margin) // STRIP)
+    parts = min(2 * count, (len(y) - 2 * margin) // height)
     if parts < count:
         return torch.arange(len(y))[None]
     light = y.sum(1)
-    choices = [part.unfold(0, STRIP, 1) for part in torch.arange(margin, len(y) - margin).tensor_split(parts)]
+    choices = [part.unfold(0, height, 1) for part in torch.arange(margin, len(y) - margin).tensor_split(parts)]
     strips = torch.stack([strips[light[strips].sum(1).argmax()] for strips in choices])
     return strips[light[strips].sum(1).topk(count).indices.sort().values]

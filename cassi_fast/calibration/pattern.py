@@ -5,7 +5,6 @@ the flat field. Noise and the scene's own texture only add to the uncertainty.
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -44,8 +43,9 @@ def share_below(image: Tensor, share: float) -> float:
     return float(image.flatten().kthvalue(max(1, round(share * image.numel()))).values)
 
 
-def flat_of(mask: Tensor, offsets: Sequence[float]) -> Tensor:
-    return flat_field(CASSI(mask[None], offsets=offsets, sheared=False))[0]
+def flat_of(mask: Tensor, camera: CASSI) -> Tensor:
+    """The flat field of another mask (1 or L, H, W) in the scene's layout."""
+    return flat_field(camera.with_mask(mask[None]))[0]
 
 
 class Pattern:

@@ -32,8 +32,8 @@ class _Pool(Trial):
         return sum(trial.likeness(correction) for trial in self._trials) / len(self._trials)
 
 
-def pooled(frames: Tensor, valid: Tensor, camera: CASSI) -> Finding:
-    """The optics that frames (B, H, W') show together. The arguments are otherwise those of `check_camera`."""
+def pooled(frames: Tensor, valid: Tensor, camera: CASSI) -> Finding | None:
+    """The optics that frames (B, H, W') show together, or None if none shows the mask. Otherwise as `check_camera`."""
     chosen = torch.linspace(0, len(frames) - 1, min(len(frames), MOST_FRAMES)).round().long().tolist()
     starts, trials = [], []
     with backend(None), torch.autocast("cpu", enabled=False):
@@ -46,9 +46,7 @@ def pooled(frames: Tensor, valid: Tensor, camera: CASSI) -> Finding:
                     starts.append(finding.correction.optics)
                     trials.append(trial)
         if not trials:
-            raise ValueError(
-                "expected a frame that shows the mask's pattern, got none: they are too small, dark or noisy"
-            )
+            return None
         pool = _Pool(trials)
         given = Fit.of(pool, Correction())
         fit = fitted(pool, best(pool, given, starts), but="pedestal")

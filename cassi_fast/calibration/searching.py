@@ -5,17 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from cassi_fast.physics.dispersion import band_offsets
-
 from .correction import MIX_UPS, Correction
-from .fitting import Fit, gain
-from .left_out import Frame, Trial
-from .pattern import Match, Pattern, flat_of
+from .left_out import Frame
+from .pattern import Match, Pattern
+from .spread import Spread, spread_of
 
 FOUND = 7.0  # standard deviations; the best of all the places tried reaches 5 by chance
 CLEARER = 1.25  # times the correlation, for a place to be preferred to a simpler one
-ALIKE = 0.45  # a correlation that one line among ten bands stays below
-FAR_BETTER = 0.3  # the gain at left-out pixels for which a step is refused
+COMB = 0.35  # the share of a frame's light in a comb, from which on that is its dispersion
+SHORTEST_COMB = 18  # pixels: ten teeth at the finest pitch that can be seen
+BEYOND, SPILL = 0.15, 3  # the share of the light that may land more than so many pixels beyond the bands
 REACH = 8  # rows by which a mask may be off. Further, too much of it is unknown
 TURN = 1.5  # degrees, likewise
 
@@ -32,7 +31,7 @@ def located(frame: Frame) -> Correction | None:
     pattern, (height, width) = Pattern(frame.y, frame.valid), frame.mask.shape[1:]
 
     def match(correction: Correction) -> Match:
-        return pattern.match(flat_of(correction.rows_of(frame.mask, frame.offsets), frame.offsets), (height - 1) // 2)
+        return pattern.match(frame.flat(correction), (height - 1) // 2)
 
     def turned(plain: Correction) -> tuple[Correction, Match]:
         pitch = math.degrees(1.5 / max(height, width))
@@ -60,7 +59,7 @@ def located(frame: Frame) -> Correction | None:
 
 def refuse_if_absent(frame: Frame) -> None:
     """For a mask that was not `located`. That is no fault if the frame is too dark, noisy or smooth to show it."""
-    pattern, flat = Pattern(frame.y, frame.valid), flat_of(frame.mask, frame.offsets)
+    pattern, flat = Pattern(frame.y, frame.valid), frame.flat(Correction())
     # Fewer bands reach the detector's ends, so light that came through the mask is what the frame has above them.
     ends = frame.y[:, [0, -1]][frame.valid[:, [0, -1]]]
     pedestal = max(float(ends.median()), 0) if len(ends) else 0
@@ -73,22 +72,39 @@ def refuse_if_absent(frame: Frame) -> None:
         )
 
 
-def refuse_another_step(trial: Trial, fit: Fit) -> None:
+def refuse_another_step(frame: Frame, correction: Correction, rows: int) -> None:
     """A finer step is no contradiction, since real spectra are continuous. A comb of another pitch is."""
-    offsets, extent = trial.frame.offsets, math.ceil(max(trial.frame.offsets))
-    if len(trial.frame.mask) > 1 or extent == 0:
+    offsets, extent = np.array(frame.offsets), max(frame.offsets)
+    if len(frame.mask) > 1 or extent < SHORTEST_COMB or not (spread := _spread(frame, correction, extent / 2, rows)):
         return
-    own, plain = float(np.abs(np.diff(offsets)).mean()), replace(fit.correction, spread_along=0.0, tilt=0.0)
-    # With a few spectral lines, fewer bands always predict better; but then no flat field is much alike.
-    least = max(ALIKE, CLEARER * trial.likeness(plain))
-    for step in (2, 3, 4):
-        if extent % step or own % step == 0 or (bands := extent // step + 1) < 10:
-            continue
-        other = trial.with_offsets(band_offsets(bands, step))
-        for correction in {plain, replace(plain, along=0.0)}:
-            is_alike = other.likeness(correction) > least
-            if is_alike and gain(fit.errors, other.errors(correction)).exceeds(FAR_BETTER):
-                raise CameraMismatch(
-                    f"expected a frame of {len(offsets)} bands at step {own:g}, got one that {bands} bands at "
-                    f"step {step} predict far better: the step or the number of bands is probably wrong"
-                )
+    pitch, share = spread.comb()
+    if share > COMB and abs(np.exp(2j * np.pi * offsets / pitch).mean()) < COMB:
+        raise CameraMismatch(
+            f"expected a frame of {len(offsets)} bands at step {extent / (len(offsets) - 1):.3g}, got one of about "
+            f"{round(extent / pitch) + 1} bands at step {pitch:.2g}: the step or the number of bands is probably wrong"
+        )
+
+
+def refuse_light_beyond(frame: Frame, correction: Correction, rows: int) -> None:
+    """Light that lands where the camera has no band would be shared out among the bands that it has."""
+    extent = max(frame.offsets)
+    if len(frame.mask) > 1 or not (
+        spread := _spread(frame, correction, min(2 * extent + 8, frame.mask.shape[2] / 2), rows)
+    ):
+        return
+    inside, error = spread.between(-SPILL, extent + SPILL)
+    low, high = spread.lit(-SPILL, extent + SPILL)
+    if 1 - inside > BEYOND + 2 * error and high - low > extent + 3 * SPILL:
+        raise CameraMismatch(
+            f"expected a frame whose light is dispersed by 0 to {extent:g} pixels, got {1 - inside:.0%} of it outside "
+            f"that, within {low:+.0f} to {high:+.0f}: the step or the number of bands is probably too small, or the "
+            "frame is cropped elsewhere along the dispersion"
+        )
+
+
+def _spread(frame: Frame, correction: Correction, reach: float, rows: int) -> Spread | None:
+    sharp = replace(correction, along=0.0, tilt=0.0, spread_across=0.0, spread_along=0.0)
+    cut, tilt = frame.camera.optics.cut or 0, correction.tilt + (frame.camera.optics.tilt or 0)
+    y, mask = (frame.y - correction.pedestal) * frame.valid, sharp.rows_of(frame.mask, frame.offsets)[0]
+    spread = spread_of(y, frame.valid, mask, round(max(frame.offsets) / 2) - cut, math.ceil(reach), tilt, rows)
+    return spread and spread._replace(places=spread.places + cut - correction.along)

@@ -58,15 +58,29 @@ def reconstruct(
 
 @o.with_rig
 def calibrate(
-    frames: Annotated[
-        list[str], typer.Argument(metavar="FRAME", help="Frames of ordinary scenes, or folders of them.")
-    ],
     out: Annotated[str, o.option(o.OUTPUT, "The camera's .safetensors file.", "FILE")],
-    picture: Annotated[bool, o.option(o.OUTPUT, "Draw the first frame's cube and residual beside the file.")] = True,
+    frames: Annotated[
+        list[str] | None, typer.Argument(metavar="FRAME", help="Frames of ordinary scenes, or folders of them.")
+    ] = None,
+    lasers: Annotated[
+        list[str] | None,
+        o.option(o.BENCH, "The evenly lit mask: 532=FILE, a file such as 532nm.tif, or a folder of those.", "PATH"),
+    ] = None,
+    filters: Annotated[list[str] | None, o.option(o.BENCH, "The same through narrow filters.", "PATH")] = None,
+    white: Annotated[
+        str | None, o.option(o.BENCH, "Frames of a white target. Cubes are then reflectances.", "PATH")
+    ] = None,
+    lamp: Annotated[
+        str | None, o.option(o.BENCH, "Instead, the lamp's spectrum: rows of a wavelength and a power.", "FILE")
+    ] = None,
+    optics: Annotated[
+        bool, o.option(o.OUTPUT, "Keep blur, tilt and lamp as they are, or fold them into the mask, as LDM-DUN needs.")
+    ] = True,
+    picture: Annotated[bool, o.option(o.OUTPUT, "Draw the fit beside the file.")] = True,
     overwrite: o.Overwrite = False,
     **rig: Any,
 ) -> None:
-    """Find where the mask really lies and how blurred it is, and write a file for --camera."""
+    """Find a rig's camera from any mix of scenes, lasers, dark frames and a white target. Write it for --camera."""
     with logging_to_terminal():
         cassi_fast.calibrate_files(**o.passed_on(locals()))
 

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 CAMERA, METHOD, RAW, CUBES, OUTPUT = "Camera", "Method", "Raw frames", "Cubes", "Output"
+BENCH = "Calibration frames"
 MOST_BANDS = 10_000
 
 

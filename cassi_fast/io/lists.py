@@ -1,8 +1,11 @@
 """Lists of numbers, such as wavelengths and offsets."""
 
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Sequence
 from itertools import dropwhile
+
+import numpy as np
 
 from .reading import OPENERS, WAVELENGTH_NAMES, Source, choose, opened, split_source
 
@@ -53,3 +56,28 @@ def read_numbers(source: Source, *, names: Sequence[str] = WAVELENGTH_NAMES) -> 
         return from_file(parse_numbers(path.read_bytes().decode("utf-8-sig")), source)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
+
+
+def read_table(source: Source) -> np.ndarray:
+    """A list or a table of numbers. In a text file, lines of words may stand above and below it."""
+    path, _ = split_source(source)
+    if path.suffix.lower() in OPENERS or not path.is_file():
+        with opened(source) as (contents, variable):
+            return contents[choose(contents, variable, (), [1, 2], "a table")].load().squeeze().astype(float)
+    data = path.read_bytes()
+    text = data.decode("utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig", "replace")
+    lines = list(enumerate(re.split(r"\r*\n|\r", text), 1))
+    numeric = [number for number, line in lines if re.fullmatch(r'[-+.,;"\s\d]*\d[-+.,;"\s\deE]*', line)]
+    if not numeric:
+        raise ValueError(f"{path}: expected rows of numbers, got none")
+    rows: list[tuple[float, ...]] = []
+    for number, line in lines[numeric[0] - 1 : numeric[-1]]:
+        try:
+            rows.append(parse_numbers(line))
+        except ValueError:
+            raise ValueError(
+                f"{path}: expected numbers with decimal points in line {number}, got {line[:40]!r}"
+            ) from None
+        if len(rows[-1]) != len(rows[0]):
+            raise ValueError(f"{path}: expected {len(rows[0])} numbers in line {number} too, got {len(rows[-1])}")
+    return np.array(rows).squeeze()

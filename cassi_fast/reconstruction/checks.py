@@ -20,7 +20,7 @@ def check_is_camera(camera: Any) -> None:
 
 def checked_frames(y: Any, valid: Any, camera: CASSI) -> tuple[Tensor, Tensor]:
     """The frames in float32, 0 at the pixels left out, and the map of the others; both (B, H, W')."""
-    frames, detector, sensor = _float32(y, "the measurement"), camera.detector_shape, camera.sensor
+    frames, detector, sensor = as_float32(y, "the measurement"), camera.detector_shape, camera.sensor
     shapes = dict.fromkeys([sensor.shape, detector] if sensor else [detector])
     if frames.ndim not in (2, 3) or (shape := tuple(frames.shape[-2:])) not in shapes:
         raise ValueError(
@@ -29,7 +29,7 @@ def checked_frames(y: Any, valid: Any, camera: CASSI) -> tuple[Tensor, Tensor]:
         )
     usable = torch.ones_like(frames, dtype=torch.bool)
     if valid is not None:
-        given = _float32(valid, "valid")
+        given = as_float32(valid, "valid")
         if given.shape not in (shape, frames.shape):
             raise ValueError(f"expected valid to have the measurement's shape {shape}, got {tuple(given.shape)}")
         usable &= given.to(frames.device) > 0
@@ -64,7 +64,7 @@ def scaled_masks(camera: CASSI, frames: int, accepted: Range | None, device: tor
     return masks / scales, scales
 
 
-def _float32(array: Any, name: str) -> Tensor:
+def as_float32(array: Any, name: str) -> Tensor:
     if isinstance(array, np.ndarray) and array.dtype.kind in "biuf":
         return torch.from_numpy(np.array(array, np.float32, order="C"))
     if isinstance(array, Tensor) and not array.is_complex():

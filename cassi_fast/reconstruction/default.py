@@ -24,7 +24,7 @@ class Default(Runner):
 
     def __init__(self, camera: CASSI, usual: SpectralTV | Starter) -> None:
         self._starter = usual if isinstance(usual, Starter) else None
-        self.takes_views = self.takes_start = self._starter is None
+        self.takes_views = self.takes_start = self.takes_optics = self._starter is None
         if isinstance(usual, Starter):
             self._first, self.method, self.model = usual.solve, usual.method, usual.model
             settings: SpectralTV = usual.settings

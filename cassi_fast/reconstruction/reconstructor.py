@@ -162,7 +162,7 @@ class Reconstructor:
         log.log(logging.INFO if was_asked_for else logging.WARNING, "the camera was corrected: %s", finding)
         if self._check == "once":
             self._known = correction.optics
-        camera = correction.applied_to(camera)
+        camera = correction.applied_to(camera) if self._runner.takes_optics else correction.folded_into(camera)
         valid = valid if camera.blind is None else valid & ~camera.blind
         return (y - correction.pedestal).mul_(valid), valid, camera, finding
 

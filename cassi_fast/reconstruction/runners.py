@@ -26,6 +26,7 @@ class Runner(ABC):
     brightnesses: Range | None = None
     takes_views = False  # several of them
     takes_start = False
+    takes_optics = False  # else a correction's blur and tilt go into the mask, which any network reads
 
     def frames_at_once(self, device: torch.device) -> int:
         return 1
@@ -42,7 +43,7 @@ class Runner(ABC):
 
 
 class TrainingFree(Runner):
-    takes_views = takes_start = True
+    takes_views = takes_start = takes_optics = True
 
     def __init__(self, settings: Method) -> None:
         self.method, self.steps, self._solver = settings.name, settings.iterations, Solver(settings)

@@ -101,9 +101,14 @@ class Captures:
 
     def read(self, source: Path) -> tuple[np.ndarray, np.ndarray | None, CASSI]:
         """The corrected frame, the map of its valid pixels if some are bad, and the camera."""
-        recorded = recorded_geometry(source)
+        return self.prepared(read_frame(source, finite=False), source, recorded_geometry(source))
+
+    def prepared(
+        self, raw: np.ndarray, source: Source, recorded: Geometry | None = None
+    ) -> tuple[np.ndarray, np.ndarray | None, CASSI]:
+        """`read` for a frame that is already in memory."""
         detector = self._camera.detector_shape if self._camera else None
-        frame, valid, self.sensor = self._raw.prepared(read_frame(source, finite=False), detector, recorded is not None)
+        frame, valid, self.sensor = self._raw.prepared(raw, detector, recorded is not None)
         if count := np.count_nonzero(~np.isfinite(frame)):
             raise ValueError(f"{source}: {count} of its pixels are NaN or inf; --bad-pixels can leave them out")
 
