@@ -14,7 +14,8 @@ from cassi_fast.ops.physics.definitions import extent, grown, is_whole, working_
 from cassi_fast.physics import shearing
 from cassi_fast.physics.checks import batched, check_mask, check_mask_bands, check_shearable, four_axes, mask_for
 from cassi_fast.physics.dispersion import DEFAULT_BANDS, Axis, band_offsets, finite_numbers, is_vertical, normalised
-from cassi_fast.physics.optics import LightPath, Optics
+from cassi_fast.physics.light_path import LightPath
+from cassi_fast.physics.optics import Optics
 from cassi_fast.physics.sensor import Sensor
 
 
@@ -222,7 +223,8 @@ class CASSI(nn.Module):
 
     def replaced(self, **changes: Any) -> "CASSI":
         """This camera with other values of any of its arguments."""
-        return CASSI(**self.settings() | {"mask": self.mask, "blind": self.blind, "sensor": self.sensor} | changes)
+        held: dict[str, Any] = {"mask": self.mask, "blind": self.blind, "sensor": self.sensor}
+        return CASSI(**self.settings() | held | changes)
 
     def settings(self) -> dict[str, Any]:
         """The keywords that make this camera from its mask, but for ``blind`` and ``sensor``. They are plain values."""

@@ -72,6 +72,18 @@ class Call {
     return view(*tensor);
   }
 
+  // Detector images (B, S, H, W'), whose shots take the place of a cube's bands.
+  View shots(const Optional& tensor, int count) const {
+    if (!tensor) return {};
+    const Tensor& t = dense(*tensor);
+    require(t.dims == 4 && t.dtype == DType::kFloat32 && t.size[0] == geometry.batch && t.size[1] == count,
+            "expected a float32 detector image for each sample and shot");
+    if (!has_size(t, geometry.rows, geometry.cols)) refuse(t);
+    View result = view(t);
+    result.band_stride = t.stride[1];
+    return result;
+  }
+
   Penalty penalty(const Optional& values, float constant) const {
     if (!values) return {constant, nullptr, 0};
     require(values->dims == 3 && values->dtype == DType::kFloat32 && has_size(*values, 1, 1),
@@ -85,7 +97,7 @@ class Call {
     bool contiguous = true;
     for (int axis = tensor.dims - 1; axis >= 0; elements *= tensor.size[axis--])
       contiguous &= tensor.size[axis] == 1 || tensor.stride[axis] == elements;
-    require(contiguous || elements == 0, "expected contiguous outputs");
+    require(contiguous || elements == 0, "expected contiguous outputs, tables and images");
     return tensor;
   }
 
@@ -105,8 +117,18 @@ class Call {
     if (t.size[0] != 1 && t.size[0] != geometry.batch) refuse(t);
     require(t.data || std::count(t.size, t.size + t.dims, 0), "expected tensors that hold data");
     const int row = t.dims - 2, col = t.dims - 1;
-    return {t.data, t.dtype, true, t.size[0], 1, static_cast<int>(t.size[row]), static_cast<int>(t.size[col]),
-            t.size[0] == 1 ? 0 : t.stride[0], 0, t.stride[row], t.size[col] == 1 ? 1 : t.stride[col], 0};
+    return {t.data,
+            t.dtype,
+            true,
+            t.size[0],
+            1,
+            static_cast<int>(t.size[row]),
+            static_cast<int>(t.size[col]),
+            t.size[0] == 1 ? 0 : t.stride[0],
+            0,
+            t.stride[row],
+            t.size[col] == 1 ? 1 : t.stride[col],
+            0};
   }
 
   [[noreturn]] void refuse(const Tensor& t) const {
@@ -130,8 +152,14 @@ void spread(const Tensor& out, const Tensor& cube, const Optional& image, const 
             const Offsets& offsets, bool vertical, int64_t context) {
   const int along = vertical ? 2 : 3;
   const Call call(image ? *image : out.size[along] > cube.size[along] ? out : cube, offsets, vertical, context);
-  const Spread job{call.geometry,   call.cube(Call::dense(out)), call.cube(base),   call.cube(mask),
-                   call.cube(cube), call.cube(other_cube),       call.image(image), call.image(other_image),
+  const Spread job{call.geometry,
+                   call.cube(Call::dense(out)),
+                   call.cube(base),
+                   call.cube(mask),
+                   call.cube(cube),
+                   call.cube(other_cube),
+                   call.image(image),
+                   call.image(other_image),
                    power};
   require(same_or_float32(job.cube, job.out) && same_dtype(job.out, job.base) && same_dtype(job.out, job.mask) &&
               same_dtype(job.cube, job.other_cube),
@@ -146,9 +174,14 @@ void project(const Tensor& out, const Tensor& dual, const Tensor& cube, const Op
              const Optional& gram, const Optional& penalty, float constant, const Offsets& offsets, bool vertical,
              int64_t context) {
   const Call call(dual, offsets, vertical, context);
-  const Project job{call.geometry,   call.cube(Call::dense(out)), call.image(Call::dense(dual)),
-                    call.cube(cube), call.image(image),           call.cube(mask),
-                    call.image(gram), call.penalty(penalty, constant)};
+  const Project job{call.geometry,
+                    call.cube(Call::dense(out)),
+                    call.image(Call::dense(dual)),
+                    call.cube(cube),
+                    call.image(image),
+                    call.cube(mask),
+                    call.image(gram),
+                    call.penalty(penalty, constant)};
   require(!call.fractional, "expected whole offsets");
   require(std::equal(out.size, out.size + 4, cube.size) && out.dtype == cube.dtype &&
               job.out.batch == call.geometry.batch && job.out.bands == call.geometry.bands,
@@ -175,10 +208,79 @@ void roll(const Tensor& out, const Tensor& cube, const Offsets& offsets, bool ve
   const Call call(out, offsets, vertical, context);
   const Roll job{call.geometry, call.cube(Call::dense(out)), call.cube(cube)};
   require(!call.fractional, "expected whole offsets");
-  require(std::equal(out.size, out.size + 4, cube.size) && out.dtype == cube.dtype &&
-              job.out.bands == call.geometry.bands,
-          "expected the cube and the output to hold every band, in one shape and dtype");
+  require(
+      std::equal(out.size, out.size + 4, cube.size) && out.dtype == cube.dtype && job.out.bands == call.geometry.bands,
+      "expected the cube and the output to hold every band, in one shape and dtype");
   call.start(job);
+}
+
+void project_shots(const Tensor& out, const Tensor& dual, const Tensor& cube, const Optional& image,
+                   const Optional& penalty, float constant, const std::vector<Tensor>& masks, const Offsets& offsets,
+                   bool vertical, int64_t context) {
+  const Call call(dual, offsets, vertical, context);
+  require(!masks.empty() && masks.size() <= kMaxShots && !call.fractional, "expected 1 to 16 shots at whole offsets");
+  const int shots = static_cast<int>(masks.size());
+  ProjectShots job{call.geometry,
+                   call.cube(Call::dense(out)),
+                   call.cube(cube),
+                   call.shots(dual, shots),
+                   call.shots(image, shots),
+                   call.penalty(penalty, constant),
+                   shots,
+                   {}};
+  require(std::equal(out.size, out.size + 4, cube.size) && out.dtype == cube.dtype &&
+              job.out.batch == call.geometry.batch && job.out.bands == call.geometry.bands &&
+              out.size[vertical ? 2 : 3] == call.geometry.scene_length,
+          "expected the cube and the output to hold every sample and band, in the scene's layout and one dtype");
+  for (int shot = 0; shot < shots; ++shot) {
+    require(masks[shot].dtype == DType::kFloat32, "expected float32 masks");
+    job.masks[shot] = call.cube(masks[shot]);
+  }
+  call.start(job);
+}
+
+// A stencil's cubes and its image have sizes of their own, so each side is a call without offsets.
+struct StencilCall {
+  Stencil stencil;
+  Call scene, detector;
+
+  StencilCall(const Tensor& cube, const Tensor& image, const Tensor& table, int height, int64_t context)
+      : stencil(checked(table, height)),
+        scene(cube, Offsets(table.size[0]), false, context),
+        detector(Call::dense(image), Offsets(1), false, context) {
+    require(table.device == cube.device && image.device == cube.device, "expected all tensors on one device");
+    scene.geometry.batch = detector.geometry.batch;
+    require(std::max({scene.geometry.rows, scene.geometry.cols, detector.geometry.rows, detector.geometry.cols}) <
+                Stencil::kFarthest,
+            "expected under 2^29 rows and columns");
+  }
+
+ private:
+  static Stencil checked(const Tensor& table, int height) {
+    require(Call::dense(table).dims == 2 && table.dtype == DType::kFloat32 && table.data && height > 0 &&
+                table.size[1] - 2 > height && table.size[1] < 1 << 16,
+            "expected a float32 table with an origin and taps along both axes for each band");
+    return {static_cast<const float*>(table.data), height, static_cast<int>(table.size[1]) - 2 - height};
+  }
+};
+
+void scatter(const Tensor& out, const Tensor& cube, const Optional& mask, const Tensor& table, int height,
+             int64_t context) {
+  const auto [stencil, scene, detector] = StencilCall(cube, out, table, height, context);
+  const Scatter job{scene.geometry, detector.image(out), scene.cube(cube), scene.cube(mask), stencil};
+  require(same_or_float32(job.cube, job.mask), "expected no mix of float16 and bfloat16");
+  scene.start(job);
+}
+
+void gather(const Tensor& out, const Optional& cube, const Tensor& image, const Optional& base, const Tensor& table,
+            int height, int64_t context) {
+  const auto [stencil, scene, detector] = StencilCall(out, image, table, height, context);
+  const Gather job{scene.geometry,   scene.cube(Call::dense(out)), scene.cube(base),
+                   scene.cube(cube), detector.image(image),        stencil};
+  require(same_or_float32(job.cube, job.out) && same_dtype(job.out, job.base),
+          "expected the base in the output's dtype, and no mix of float16 and bfloat16");
+  require(!base || std::equal(out.size, out.size + 4, base->size), "expected a base of the output's shape");
+  scene.start(job);
 }
 
 }  // namespace
@@ -190,4 +292,7 @@ void cassi::bind_physics(pybind11::module_& module) {
   module.def("project", &physics::project);
   module.def("solve", &physics::solve);
   module.def("roll", &physics::roll);
+  module.def("project_shots", &physics::project_shots);
+  module.def("scatter", &physics::scatter);
+  module.def("gather", &physics::gather);
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "cuda/module.h"
+#include "cuda/stencil_threads.cuh"
 #include "cuda/threads.cuh"
 
 namespace cassi::physics {
@@ -90,6 +91,13 @@ void with_types(DType first, DType second, Then then) {
   with_type(first, [&](auto value) { first == second ? then(value, value) : then(value, float{}); });
 }
 
+// The same where either of the two may be float32.
+template <typename Then>
+void with_either_type(DType first, DType second, Then then) {
+  if (first != DType::kFloat32) return with_types(first, second, then);
+  with_type(second, [&](auto value) { then(float{}, value); });
+}
+
 }  // namespace
 
 void run(const Measure& given, const Launch& launch) {
@@ -103,13 +111,9 @@ void run(const Measure& given, const Launch& launch) {
 }
 
 void run(const Spread& job, const Launch& launch) {
-  const auto spread = [&](auto cube, auto out) {
+  with_either_type(job.cube.dtype, job.out.dtype, [&](auto cube, auto out) {
     start(SpreadThread<decltype(cube), decltype(out)>{job}, launch, job.out.batch, job.out.rows, job.out.cols);
-  };
-  if (job.cube.dtype == DType::kFloat32)
-    with_type(job.out.dtype, [&](auto out) { spread(float{}, out); });
-  else
-    with_types(job.cube.dtype, job.out.dtype, spread);
+  });
 }
 
 void run(const Project& job, const Launch& launch) {
@@ -129,6 +133,29 @@ void run(const Solve& job, const Launch& launch) {
 void run(const Roll& job, const Launch& launch) {
   with_type(job.cube.dtype, [&](auto cube) {
     start(RollThread<decltype(cube)>{job}, launch, job.out.batch, job.out.rows, job.out.cols);
+  });
+}
+
+void run(const ProjectShots& job, const Launch& launch) {
+  with_type(job.cube.dtype, [&](auto cube) {
+    with_shots(job.shots, [&](auto shots) {
+      const ShotsThread<decltype(cube), decltype(shots)::value> thread{job};
+      start(thread, launch, job.dual.batch, job.dual.rows, job.dual.cols);
+    });
+  });
+}
+
+void run(const Scatter& given, const Launch& launch) {
+  Scatter job = given;
+  if (job.mask && job.cube.dtype == DType::kFloat32) std::swap(job.cube, job.mask);
+  with_types(job.cube.dtype, job.mask.dtype, [&](auto cube, auto mask) {
+    start(ScatterThread<decltype(cube), decltype(mask)>{job}, launch, job.out.batch, job.out.rows, job.out.cols);
+  });
+}
+
+void run(const Gather& job, const Launch& launch) {
+  with_either_type(job.cube.dtype, job.out.dtype, [&](auto cube, auto out) {
+    start(GatherThread<decltype(cube), decltype(out)>{job}, launch, job.out.batch, job.out.rows, job.out.cols);
   });
 }
 

@@ -4,6 +4,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include "physics/block.h"
 #include "physics/tridiagonal.h"
 
 namespace cassi::physics {
@@ -168,6 +169,48 @@ struct ProjectThread : Project {
     for (int band = 0; band < kHeld; ++band) write(held_bands[band], held[band]);
 #pragma unroll 4
     for (int band = kHeld; band < geometry.bands; ++band) write(band_of(offsets, band), read(band_of(offsets, band)));
+  }
+};
+
+// One thread for each detector pixel. Its second reading of the bands comes from the cache.
+template <typename Cube, int Shots>
+struct ShotsThread : ProjectShots {
+  CASSI_SHARED void operator()(const Offset* offsets, int64_t sample, Pixel pixel) const {
+    const auto weight = [&](int shot, int band) -> double {
+      return load<float>(masks[shot], sample, band, pixel, offsets[band].whole);
+    };
+    Block<double, Shots> block;
+    double *values = block.values, weights[block.kRoom];
+    block.count = shots;
+    block.each([&](int shot) {
+      values[shot] = 0;
+      block.before(shot + 1, [&](int other) { block.lower[shot][other] = 0; });
+    });
+#pragma unroll 4
+    for (int band = 0; band < geometry.bands; ++band)
+      if (const int shift = offsets[band].whole; geometry.lit(pixel, shift)) {
+        const double value = load<Cube>(cube, sample, band, pixel, shift);
+        block.each([&](int shot) {
+          weights[shot] = weight(shot, band);
+          values[shot] += weights[shot] * value;
+          block.before(shot + 1, [&](int other) { block.lower[shot][other] += weights[shot] * weights[other]; });
+        });
+      }
+
+    if (image) block.each([&](int shot) { values[shot] = load<float>(image, sample, shot, pixel) - values[shot]; });
+    block.solve_least_squares(penalty.of(sample), [](double excess) { return excess > 0; });
+    block.each([&](int shot) {
+      *dual.at(sample, shot, pixel) = static_cast<float>(values[shot]);
+      if (!image) values[shot] = -values[shot];
+    });
+
+#pragma unroll 4
+    for (int band = 0; band < geometry.bands; ++band)
+      if (const int shift = offsets[band].whole; geometry.lit(pixel, shift)) {
+        double sum = load<Cube>(cube, sample, band, pixel, shift);
+        block.each([&](int shot) { sum += weight(shot, band) * values[shot]; });
+        *out.at<Cube>(sample, band, pixel, shift) = static_cast<float>(sum);
+      }
   }
 };
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "physics/geometry.h"
+#include "physics/stencil.h"
 
 namespace cassi::physics {
 
@@ -49,6 +50,34 @@ struct Roll {
   View out, cube;  // of one dtype, and as large as the detector
 };
 
+constexpr int kMaxShots = 16;
+
+// `Project` for several shots with the same whole offsets, whose ΦΦᵀ has a block for each detector pixel.
+struct ProjectShots {
+  Geometry geometry;
+  View out, cube;    // of one dtype, in the scene's layout
+  View dual, image;  // contiguous, with a plane for each shot
+  Penalty penalty;
+  int shots;
+  View masks[kMaxShots];  // float32
+};
+
+// out = the sum over the bands of cube ⊙ mask, each filtered by its stencil. The mask is optional.
+struct Scatter {
+  Geometry geometry;  // of the scene, which has no offsets
+  View out, cube, mask;
+  Stencil stencil;
+};
+
+// out = base + cube ⊙ the transpose of that sum at `image`, summed over the axes along which `out` is broadcast. The
+// base and the cube are optional.
+struct Gather {
+  Geometry geometry;  // likewise
+  View out, base;     // of one dtype
+  View cube, image;   // the image is contiguous
+  Stencil stencil;
+};
+
 struct Launch {
   std::vector<Offset> offsets;
   int device;       // a CUDA device, or -1
@@ -61,5 +90,8 @@ void run(const Spread& job, const Launch& launch);
 void run(const Project& job, const Launch& launch);
 void run(const Solve& job, const Launch& launch);
 void run(const Roll& job, const Launch& launch);
+void run(const ProjectShots& job, const Launch& launch);
+void run(const Scatter& job, const Launch& launch);
+void run(const Gather& job, const Launch& launch);
 
 }  // namespace cassi::physics

@@ -5,6 +5,8 @@ stream, and so ignore their last argument.
 """
 
 from .products import measure, project, roll, spread
+from .shots import project_shots
+from .stencil import gather, scatter
 from .tridiagonal import solve
 
-__all__ = ["measure", "project", "roll", "solve", "spread"]
+__all__ = ["gather", "measure", "project", "project_shots", "roll", "scatter", "solve", "spread"]

@@ -113,3 +113,16 @@ def test_the_camera(rig, job, planting, camera_kernels):
     tensors = [tensor.float().requires_grad_() for tensor in (rig.cube(), rig.mask(), 0.1 + torch.rand(rig.batch))]
 
     assert_guarded(step, tensors, planting(camera_kernels, job, 0), f"the camera's {job}")
+
+
+@pytest.mark.parametrize("job", ["scatter", "gather", "project_shots"])
+def test_optics_and_shots(job, planting, camera_kernels):
+    def step(v, mask):
+        camera, other = cf.CASSI(mask, 3), cf.CASSI(1 - mask, 3)
+        if job == "project_shots":
+            return cf.GAPStep()(v, [camera(v.flip(1)), other(v)], [camera, other])
+        blurred = camera.with_optics(blur=0.4, tilt=2)
+        return blurred.adjoint(blurred(v))
+
+    tensors = [tensor.requires_grad_() for tensor in (RIGS["shared"].cube(), RIGS["shared"].mask())]
+    assert_guarded(step, tensors, planting(camera_kernels, job, 0), f"the camera's {job}")

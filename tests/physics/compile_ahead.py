@@ -34,6 +34,11 @@ def main():
     mask = torch.rand(3, 70, requires_grad=True)
     for camera in (cf.CASSI(mask, 40), cf.CASSI(mask, 40, step=-0.7, axis="height")):
         cf.GAPStep()(v, torch.rand(2, *camera.detector_shape), camera, torch.ones(2)).sum().backward()
+    camera = cf.CASSI(mask, 40, blur=1, tilt=1)
+    camera(v).sum().backward()
+    cameras = [cf.CASSI(mask.detach(), 40), cf.CASSI(torch.rand(40, 3, 70), sheared=False)]
+    for shots in (cameras, cameras * 8):
+        cf.GAPStep()(v, [torch.rand(2, *camera.detector_shape)] * len(shots), shots, torch.ones(2))
     cf.roll_bands(cf.roll_bands(v), axis="height")
     print(json.dumps(shared_memory))
 

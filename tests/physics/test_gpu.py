@@ -1,5 +1,6 @@
 """What only a GPU can show. The other files' tests run on it too, through the ``device`` fixture."""
 
+import functools
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -17,11 +18,21 @@ def inputs_of(rig, device, dtype=torch.float32):
     return [rig.cube().to(device, dtype), rig.mask().to(device), 0.1 + torch.rand(rig.batch, device=device)]
 
 
+@functools.cache
+def with_optics(rig):
+    """Its first call on a card copies its stencils there, and `with_mask` hands them on."""
+    return rig.camera(rig.mask()).with_optics(blur=0.5, tilt=2)
+
+
 def step(rig, *inputs):
     """Every kernel, forward and backward."""
     v, mask, penalty = inputs = [tensor.detach().requires_grad_() for tensor in inputs]
     camera = rig.camera(mask)
     x = cf.GAPStep()(camera.adjoint(camera(v)), camera.gram().expand(len(v), -1, -1), camera, penalty)
+    blurred = with_optics(rig).with_mask(mask)
+    x = blurred.adjoint(blurred(x))
+    if not any(offset % 1 for offset in rig.offsets):
+        x = cf.GAPStep()(x, [camera(v)] * 2, [camera, camera.with_mask(1 - mask)], penalty)
     return [x.detach(), *torch.autograd.grad(cf.shear(x).square().sum(), inputs)]
 
 

@@ -10,8 +10,15 @@ from torch.autograd import forward_ad, gradcheck, gradgradcheck
 import cassi_fast as cf
 from cassi_fast.ops import physics
 from tests.physics.dense import RIGS, Rig, assert_close, compare
+from tests.physics.dense_optics import RealRig
+from tests.physics.test_shots import projected
 
-SMALL = {"whole": Rig((0, 2), scene=(2, 3)), "prism": Rig((1.3, 0), "height", (3, 2), "per band")}
+SMALL = {
+    "whole": Rig((0, 2), scene=(2, 3)),
+    "prism": Rig((1.3, 0), "height", (3, 2), "per band"),
+    "optics": RealRig((0, 2), scene=(2, 3), optics={"blur": 0.5, "tilt": 10, "cut": 1}),
+    "two shots": Rig((0, 1, 2), scene=(2, 3)),
+}
 each_rig = pytest.mark.parametrize("rig", SMALL.values(), ids=SMALL)
 
 
@@ -25,10 +32,17 @@ def everything(rig):
 
     def ours(v, y, mask, penalty):
         camera = rig.camera(mask)
-        return gap(v + camera.adjoint(y), camera(v * v) + camera.gram(), camera, penalty)
+        v, frame = v + camera.adjoint(y), camera(v * v) + camera.gram()
+        if rig is SMALL["two shots"]:
+            return gap(v, [frame, y], [camera, camera.with_mask(1 - mask)], penalty)
+        return gap(v, frame, camera, penalty, gram=None if camera.has_exact_step else camera.gram_bound())
 
     def truth(v, y, mask, penalty):
-        return rig.project(v + rig.adjoint(y, mask), rig.measure(v * v, mask) + rig.gram(mask), mask, penalty)
+        v, frame = v + rig.adjoint(y, mask), rig.measure(v * v, mask) + rig.gram(mask)
+        if rig is SMALL["two shots"]:
+            return projected([rig, rig], v, [frame, y], [mask, 1 - mask], penalty)
+        bound = rig.measure(rig.adjoint(torch.ones_like(y), mask), mask) if rig is SMALL["optics"] else None
+        return rig.project(v, frame, mask, penalty, bound)
 
     return ours, truth
 
@@ -99,6 +113,11 @@ def test_operators_are_registered_properly():
     torch.library.opcheck(operators.project.default, (v, y, mask, None, penalty, 0.0, *optics))
     fixed = [tensor.detach() for tensor in (v, y, v, y, mask)]
     torch.library.opcheck(operators.project_mask_gradient.default, (*fixed, True, *optics))
+    frames, masks = torch.stack([y, y], 1).detach().requires_grad_(), [mask, torch.rand_like(mask)]
+    torch.library.opcheck(operators.project_shots.default, (v, frames, penalty, 0.0, masks, *optics))
+    stencil = torch.rand(2, 7), 2, "native"
+    torch.library.opcheck(operators.scatter.default, (v, mask, y.shape, *stencil))
+    torch.library.opcheck(operators.gather.default, (mask, y, v.shape, v.dtype, *stencil))
 
 
 @each_rig
@@ -111,7 +130,9 @@ def test_autocast_changes_nothing(rig, device):
 def test_kernels_are_the_default(monkeypatch):
     for name in ("measure", "adjoint", "project", "shear", "unshear"):
         monkeypatch.delattr(physics.definitions, name)
-    for rig in (RIGS["sheared"], RIGS["prism"]):
+    for name in ("stencil.scatter", "stencil.gather", "shots.project"):
+        monkeypatch.delattr(f"cassi_fast.ops.physics.{name}")
+    for rig in (RIGS["sheared"], RIGS["prism"], SMALL["optics"], SMALL["two shots"]):
         inputs = inputs_of(rig)
         assert all(g.abs().sum() > 0 for g in torch.autograd.grad(everything(rig)[0](*inputs).sum(), inputs))
 
@@ -120,6 +141,9 @@ def test_the_result_may_be_changed_in_place():
     rig = SMALL["whole"]
     inputs = [tensor.detach() for tensor in inputs_of(rig)]
     compare(lambda *x: cf.GAPStep(2)(*x).relu_(), lambda *x: rig.project(*x).relu(), inputs, "cpu")
+    ours, truth = everything(SMALL["two shots"])
+    inputs = [tensor.detach() for tensor in inputs_of(SMALL["two shots"])]
+    compare(lambda *x: ours(*x).relu_(), lambda *x: truth(*x).relu(), inputs, "cpu")
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda modules: pickle.loads(pickle.dumps(modules))])
@@ -130,6 +154,8 @@ def test_modules_can_be_copied(duplicate):
     assert [name for name, _ in twin.named_parameters()] == ["mask"]
     assert twin.mask.data_ptr() != camera.mask.data_ptr()
     assert torch.equal(gap(v, y, twin), cf.GAPStep()(v, y, camera))
+    blurred = camera.with_optics(blur=0.7, tilt=3)
+    assert torch.equal(blurred(v), duplicate(blurred)(v))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

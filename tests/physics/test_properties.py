@@ -1,5 +1,7 @@
 """Laws that hold for any shape, stride and dispersion, and the extremes of size."""
 
+import math
+
 import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
@@ -48,6 +50,42 @@ def test_laws_hold_for_any_layout(device, rig, dtype, random):
         assert_close(actual, expected, max(1e-5, torch.finfo(actual.dtype).eps))
 
 
+def assert_as_in_float64(function, inputs, probe):
+    def results(*inputs):
+        inputs = [tensor.detach().requires_grad_() for tensor in inputs]
+        out = function(*inputs)
+        return out, *torch.autograd.grad(out, inputs, probe.to(out))
+
+    for actual, expected in zip(results(*inputs), results(*(t.double() for t in inputs)), strict=True):
+        assert_close(actual, expected, max(1e-5, 2 * torch.finfo(inputs[0].dtype).eps))
+
+
+@settings(max_examples=15, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+@given(rigs(), st.sampled_from([torch.float32, torch.float16, torch.bfloat16]), st.randoms(use_true_random=True))
+def test_optics_and_shots_in_any_layout(device, rig, dtype, random):
+    optics = {
+        "blur": (random.uniform(0, 1), random.uniform(0, 1)),
+        "tilt": random.uniform(-20, 20),
+        "band_width": [random.uniform(0, 3) for _ in rig.offsets],
+        "response": [random.uniform(0.1, 2) for _ in rig.offsets],
+        "cut": random.randint(0, math.ceil(max(rig.offsets))),
+    }
+    camera = rig.camera(rig.mask()).with_optics(**dict(random.sample(list(optics.items()), random.randint(1, 5))))
+
+    def made(tensor, dtype=dtype):
+        return scattered(tensor.to(device, dtype), random)
+
+    x, y, mask = made(rig.cube()), made(torch.randn(rig.batch, *camera.detector_shape)), made(rig.mask(), torch.float32)
+    assert_as_in_float64(lambda x, mask: camera.with_mask(mask)(x), [x, mask], y)
+    assert_as_in_float64(lambda y, mask: camera.with_mask(mask).adjoint(y), [y, mask], x)
+    if not any(offset % 1 for offset in rig.offsets):
+        count, gap = random.randint(2, 9), cf.GAPStep(offsets=rig.offsets, axis=rig.axis)
+        frames, masks = (
+            made(torch.stack([new() for _ in range(count)]), torch.float32) for new in (rig.image, rig.mask)
+        )
+        assert_as_in_float64(lambda v, y, m: gap(v, list(y), list(m), 0.5), [x, frames, masks], made(rig.cube()))
+
+
 @pytest.mark.parametrize(
     ("scene", "optics"),
     [
@@ -55,6 +93,8 @@ def test_laws_hold_for_any_layout(device, rig, dtype, random):
         ((33, 47), {"bands": 24}),
         ((33, 47), {"bands": 31, "step": 1}),
         ((33, 47), {"bands": 32, "step": 1.37}),
+        ((150, 260), {"bands": 28, "step": 1.37, "blur": 0.3, "tilt": 2}),
+        ((150, 70), {"bands": 9, "blur": 0.8, "axis": "height", "cut": True}),
     ],
     ids=str,
 )
@@ -63,7 +103,7 @@ def test_real_rigs_on_several_threads(scene, optics, instruction_set, two_thread
     v, y = torch.rand(camera.bands, *scene), torch.rand(camera.detector_shape)
 
     def results():
-        cubes = [v] if camera.offsets[1] % 1 else [v, camera.shear(v)]
+        cubes = [] if camera.optics else [v] if camera.offsets[1] % 1 else [v, camera.shear(v)]
         return camera(v), camera.adjoint(y), *(cf.GAPStep()(cube, y, camera, 0.1) for cube in cubes)
 
     with cf.backend("torch"):
@@ -93,6 +133,8 @@ def test_empty_inputs(shape, step, device):
     y = camera(v)
     assert torch.equal(y, torch.zeros(shape[0], *camera.detector_shape, device=device))
     x = cf.GAPStep(step)(v, y, mask) + camera.adjoint(y) + cf.unshear(cf.shear(v))
+    blurred = camera.with_optics(blur=1, tilt=5)
+    x = x + blurred.adjoint(blurred(v)) + (0 if step % 1 else cf.GAPStep()(v, [y, y], [camera, camera]))
     assert x.shape == shape
     assert torch.equal(torch.autograd.grad(x.sum(), mask)[0], torch.zeros_like(mask))
 

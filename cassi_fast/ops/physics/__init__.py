@@ -1,6 +1,6 @@
 """The camera's operations on the fastest backend, for tensors whose shapes the caller has checked.
 
-Each takes the arguments of its namesake in ``definitions``.
+Each takes the arguments of its namesake in ``definitions``, ``stencil`` or ``shots``.
 """
 
 from collections.abc import Sequence
@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 
 from cassi_fast.ops import backends
-from cassi_fast.ops.physics import autograd, definitions
+from cassi_fast.ops.physics import autograd, definitions, shots, shots_autograd, stencil, stencil_autograd
 from cassi_fast.ops.physics.definitions import extent, grown
-from cassi_fast.ops.physics.stencil import gather as gather
-from cassi_fast.ops.physics.stencil import scatter as scatter
+from cassi_fast.ops.physics.stencil import Stencil
 
 
 def _choose(tensor: Tensor) -> backends.Choice:
@@ -67,10 +66,37 @@ def project(
 ) -> Tensor:
     if (backend := _choose(cube)) == "torch":
         return definitions.project(cube, image, mask, penalty, gram, offsets, vertical)
+    return autograd.project(cube, image.float(), mask, gram, *_parts(penalty, cube), offsets, vertical, backend)[0]
+
+
+def project_shots(
+    cube: Tensor, image: Tensor, masks: list[Tensor], penalty: Tensor | float, offsets: Sequence[float], vertical: bool
+) -> Tensor:
+    if (backend := _choose(cube)) == "torch" or len(masks) > shots.MOST_FUSED:
+        return shots.project(cube, image, masks, penalty, offsets, vertical)[0]
+    masks = [mask.float() for mask in masks]
+    return shots_autograd.project(cube, image.float(), *_parts(penalty, cube), masks, offsets, vertical, backend)[0]
+
+
+def _parts(penalty: Tensor | float, cube: Tensor) -> tuple[Tensor | None, float]:
+    """The penalty as the kernels take it: one for each sample, and a constant."""
     if isinstance(penalty, Tensor):
-        per_sample, constant = penalty, 0.0
-    elif torch.compiler.is_compiling():  # as an argument of the operator, each new value would compile again
-        per_sample, constant = cube.new_ones((1, 1, 1), dtype=torch.float32) * penalty, 0.0
-    else:
-        per_sample, constant = None, float(penalty)
-    return autograd.project(cube, image.float(), mask, gram, per_sample, constant, offsets, vertical, backend)[0]
+        return penalty, 0.0
+    if torch.compiler.is_compiling():  # as an argument of the operator, each new value would compile again
+        return cube.new_ones((1, 1, 1), dtype=torch.float32) * penalty, 0.0
+    return None, float(penalty)
+
+
+def scatter(cube: Tensor, mask: Tensor | None, taps: Stencil, size: Sequence[int]) -> Tensor:
+    table = taps.table_for(cube)
+    if (backend := _choose(cube)) == "torch":
+        return stencil.scatter(cube, mask, table, taps.height, size)
+    return stencil_autograd.scatter(cube, mask, (cube.shape[0], *size), table, taps.height, backend)
+
+
+def gather(image: Tensor, mask: Tensor | None, taps: Stencil, scene: Sequence[int], dtype: torch.dtype) -> Tensor:
+    table = taps.table_for(image)
+    if (backend := _choose(image)) == "torch":
+        return stencil.gather(image, mask, table, taps.height, scene).to(dtype)
+    shape = (image.shape[0], table.shape[0], *scene)
+    return stencil_autograd.gather(mask, image.float(), shape, dtype, table, taps.height, backend)

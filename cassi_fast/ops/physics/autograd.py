@@ -3,74 +3,40 @@
 ``measure`` and ``spread`` are each other's derivatives, so they can be differentiated any number of times.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from cassi_fast.ops.backends import LIBRARY
 from cassi_fast.ops.physics import definitions, launch
+from cassi_fast.ops.physics.registration import DISPERSION, Gradients, define, differentiable, plain_gradients
 
-_OPERATORS = torch.ops.cassi_fast
-_OPTICS = "float[] offsets, bool vertical, str backend"
-Gradients = tuple[Tensor | None, ...]
-
-
-def _define(name: str, signature: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> Callable[..., Any]:
-    """Registers an operator, and returns a way to call it that skips its derivative."""
-    LIBRARY.define(name + signature)
-    LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"cassi_fast::{name}", fake, lib=LIBRARY)
-    operator = getattr(_OPERATORS, name).default
-
-    def below_autograd(*arguments: Any) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
-            return operator(*arguments)
-
-    return below_autograd
-
-
-def _differentiable(name: str, function: type[Function], run: Callable[..., Any]) -> Callable[..., Any]:
-    """Gives an operator its derivative. Outside a compiler, the result gets there without a second dispatch."""
-    operator = getattr(_OPERATORS, name).default
-
-    def with_autograd(*arguments: Any) -> Any:
-        if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
-            return function.apply(*arguments)
-        return run(*arguments)
-
-    def call(*arguments: Any) -> Any:
-        return operator(*arguments) if torch.compiler.is_compiling() else with_autograd(*arguments)
-
-    LIBRARY.impl(name, with_autograd, "Autograd")
-    return call
-
-
-_measure = _define(
+_measure = define(
     "measure",
-    f"(Tensor cube, Tensor mask, int power, {_OPTICS}) -> Tensor",
+    f"(Tensor cube, Tensor mask, int power, {DISPERSION}) -> Tensor",
     launch.measure,
     lambda cube, mask, power, offsets, vertical, backend: launch.new_image(cube, mask, offsets, vertical),
 )
-_spread = _define(
+_spread = define(
     "spread",
-    f"(Tensor cube, Tensor? image, SymInt[] shape, ScalarType dtype, int power, {_OPTICS}) -> Tensor",
+    f"(Tensor cube, Tensor? image, SymInt[] shape, ScalarType dtype, int power, {DISPERSION}) -> Tensor",
     launch.spread,
     lambda cube, image, shape, dtype, *_: cube.new_empty(shape, dtype=dtype),
 )
-_roll = _define("roll", f"(Tensor cube, {_OPTICS}) -> Tensor", launch.roll, lambda cube, *_: cube.new_empty(cube.shape))
-_project = _define(
+_roll = define(
+    "roll", f"(Tensor cube, {DISPERSION}) -> Tensor", launch.roll, lambda cube, *_: cube.new_empty(cube.shape)
+)
+_project = define(
     "project",
-    f"(Tensor cube, Tensor? image, Tensor mask, Tensor? gram, Tensor? penalty, float constant, {_OPTICS})"
+    f"(Tensor cube, Tensor? image, Tensor mask, Tensor? gram, Tensor? penalty, float constant, {DISPERSION})"
     " -> (Tensor, Tensor)",
     launch.project,
     lambda cube, image, mask, *rest: (cube.new_empty(cube.shape), launch.new_image(cube, mask, *rest[-3:-1])),
 )
-_project_mask_gradient = _define(
+project_mask_gradient = define(
     "project_mask_gradient",
-    f"(Tensor gradient, Tensor dual, Tensor cube, Tensor image_gradient, Tensor mask, bool through_gram, {_OPTICS})"
+    f"(Tensor gradient, Tensor dual, Tensor cube, Tensor image_gradient, Tensor mask, bool through_gram, {DISPERSION})"
     " -> Tensor",
     launch.project_mask_gradient,
     lambda gradient, dual, cube, image_gradient, mask, *_: mask.new_empty(mask.shape),
@@ -153,7 +119,7 @@ class _Project(Function):
         of_cube, of_image = _project(gradient, None, mask, gram, penalty, *ctx.options)
         of_mask = None
         if needs_mask:
-            of_mask = _project_mask_gradient(gradient, dual, cube, of_image, mask, gram is None, *ctx.options[1:])
+            of_mask = project_mask_gradient(gradient, dual, cube, of_image, mask, gram is None, *ctx.options[1:])
         product = of_image * dual if needs_gram or needs_penalty else of_image
         return (
             of_cube,
@@ -170,20 +136,18 @@ class _Project(Function):
         if dual is None:
             cube = torch.zeros_like(gradient, requires_grad=True)
             image = gradient.new_zeros(ctx.image_shape, dtype=torch.float32, requires_grad=True)
-        # Through aliases, each gradient leaves out the ways in which the inputs depend on each other.
-        saved = cube, image, mask, gram, penalty
-        inputs: list[Any] = [None if tensor is None else tensor.view_as(tensor) for tensor in saved]
-        cube, image, mask, gram, penalty = inputs
         constant, offsets, vertical, _ = ctx.options
-        total = constant if penalty is None else penalty + constant
-        out = definitions.project(cube, image, mask, total, gram, offsets, vertical)
-        needs = ctx.needs_input_grad[:5]
-        wanted = [tensor for tensor, needed in zip(inputs, needs, strict=True) if needed]
-        found = iter(torch.autograd.grad(out, wanted, gradient, create_graph=True))
-        return tuple(next(found) if needed else None for needed in needs)
+
+        def definition(
+            cube: Tensor, image: Tensor, mask: Tensor, gram: Tensor | None, penalty: Tensor | None
+        ) -> Tensor:
+            total = constant if penalty is None else penalty + constant
+            return definitions.project(cube, image, mask, total, gram, offsets, vertical)
+
+        return plain_gradients(definition, (cube, image, mask, gram, penalty), ctx.needs_input_grad[:5], gradient)
 
 
-measure = _differentiable("measure", _Measure, _measure)
-spread = _differentiable("spread", _Spread, _spread)
-roll = _differentiable("roll", _Roll, _roll)
-project = _differentiable("project", _Project, _project)
+measure = differentiable("measure", _Measure.apply, _measure)
+spread = differentiable("spread", _Spread.apply, _spread)
+roll = differentiable("roll", _Roll.apply, _roll)
+project = differentiable("project", _Project.apply, _project)

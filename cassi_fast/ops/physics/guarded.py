@@ -18,7 +18,7 @@ from cassi_fast.ops.physics.definitions import extent
 
 PARAMETERS = {
     job: list(inspect.signature(getattr(plain_jobs, job)).parameters)
-    for job in ("measure", "spread", "project", "solve", "roll")
+    for job in ("measure", "spread", "project", "solve", "roll", "project_shots", "scatter", "gather")
 }
 SCENE = (16, 144)  # of a check, roughly
 CONSTANT = 0.25  # the penalty of a check
@@ -29,27 +29,35 @@ class _Job(Operation):
     job: str
     module: str
 
-    def _results(self, arguments: Sequence[Any]) -> Sequence[Tensor]:
-        return arguments[: 2 if self.job == "project" else 1]
+    @property
+    def _names(self) -> list[str]:
+        """Of the arguments. A list of masks is spread out among them, so that each has its own form."""
+        names, shots = PARAMETERS[self.job], len(self.arguments) - len(PARAMETERS[self.job]) + 1
+        return [*names[:-3], *["mask"] * shots, *names[-2:]] if "masks" in names else names
+
+    def _call(self, module: Any, arguments: Sequence[Any], *stream: int) -> Sequence[Tensor]:
+        if "masks" in PARAMETERS[self.job]:
+            first = PARAMETERS[self.job].index("masks")
+            arguments = [*arguments[:first], list(arguments[first:-2]), *arguments[-2:]]
+        getattr(module, self.job)(*arguments, *stream)
+        return arguments[: 2 if self.job.startswith("project") else 1]
 
     def run(self, arguments: Sequence[Any], tiling: str) -> Sequence[Tensor]:
         stream = torch._C._cuda_getCurrentRawStream(arguments[0].get_device()) if arguments[0].is_cuda else 0
-        getattr(backends.kernels(self.module), self.job)(*arguments, stream)
-        return self._results(arguments)
+        return self._call(backends.kernels(self.module), arguments, stream)
 
     def plain(self, arguments: Sequence[Any]) -> Sequence[Tensor]:
-        getattr(plain_jobs, self.job)(*arguments)
-        return self._results(arguments)
+        return self._call(plain_jobs, arguments)
 
     @property
     def needs_triton(self) -> bool:
         return self.module == "physics"
 
     def scale(self, index: int) -> float | None:
-        return None if PARAMETERS[self.job][index] in ("mask", "gram", "penalty") else 1.0
+        return None if self._names[index] in ("mask", "gram", "penalty") else 1.0
 
     def reduced(self) -> Self:
-        names, (offsets, vertical) = PARAMETERS[self.job], self.arguments[-2:]
+        names, (offsets, vertical) = self._names, self.arguments[-2:]
         planes = [form.shape for index, form in self.forms.items() if names[index] not in ("penalty", "scratch")]
         changes = []
         for axis, least in zip((-2, -1), SCENE, strict=True):
@@ -70,13 +78,32 @@ class _Job(Operation):
         return self.with_forms(forms)
 
 
+class _StencilJob(_Job):
+    def made_up(self, device: torch.device, *, positive: bool = False) -> list[Any]:
+        arguments = super().made_up(device, positive=positive)
+        # Origins of a few pixels, so far from whole numbers that the check's noise moves no band.
+        arguments[self._names.index("table")][:, :2].mul_(3).floor_().add_(0.5)
+        return arguments
+
+    def reduced(self) -> Self:
+        forms = {
+            index: form.resized([min(form.shape[0], 2), *form.shape[1:-2], *map(similar_size, form.shape[-2:], SCENE)])
+            for index, form in self.forms.items()
+            if self._names[index] != "table"
+        }
+        return self.with_forms(forms)
+
+
 def _launch(job: str, module: str, *given: Any) -> None:
-    *operands, offsets, vertical, _ = given
-    if operands[0].numel():
-        # The value of a penalty changes from call to call, and not the kernel with it.
-        alike = [CONSTANT if isinstance(operand, float) else operand for operand in operands]
-        operation = _Job(f"the camera's {job}", (*described(alike), tuple(offsets), vertical), job, module)
-        guard.run(operation, given[:-1], operands[0].device)
+    if not given[0].numel():
+        return
+    arguments: list[Any] = []
+    for name, argument in zip(PARAMETERS[job], given[:-1], strict=True):
+        arguments += argument if name == "masks" else [tuple(argument) if name == "offsets" else argument]
+    # The value of a penalty changes from call to call, and not the kernel with it.
+    alike = described([CONSTANT if isinstance(argument, float) else argument for argument in arguments])
+    kind = _StencilJob if "table" in PARAMETERS[job] else _Job
+    guard.run(kind(f"the camera's {job}", alike, job, module), arguments, given[0].device)
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from torch import Tensor
 from cassi_fast.ops import backends
 from cassi_fast.ops.memory import new_result
 from cassi_fast.ops.physics import guarded
-from cassi_fast.ops.physics.definitions import divide, extent, is_whole
+from cassi_fast.ops.physics.definitions import divide, extent, grown, is_whole
 
 # glibc can keep smaller blocks itself, and recycling those would add a tenth to these short kernels.
 _FEWEST_RECYCLED = 2**23
@@ -137,4 +137,43 @@ def project_mask_gradient(
     out = mask.new_empty(mask.shape)
     weights = mask if through_gram else None
     kernels.spread(out, gradient, dual, None, cube, image_gradient, weights, 1, offsets, vertical, context)
+    return out
+
+
+def new_shots(cube: Tensor, masks: Sequence[Tensor], offsets: Sequence[float], vertical: bool) -> Tensor:
+    """Empty detector images (B, S, H, W') for a cube in the scene's layout."""
+    size = grown(cube.shape, extent(offsets), vertical)
+    return cube.new_empty((cube.shape[0], len(masks), *size), dtype=torch.float32)
+
+
+def project_shots(
+    cube: Tensor,
+    image: Tensor | None,
+    penalty: Tensor | None,
+    constant: float,
+    masks: list[Tensor],
+    offsets: list[float],
+    vertical: bool,
+    backend: str,
+) -> tuple[Tensor, Tensor]:
+    kernels, context = kernels_for(backend, cube, len(offsets))
+    out, dual = new_result(cube, cube.shape, cube.dtype, _FEWEST_RECYCLED), new_shots(cube, masks, offsets, vertical)
+    image = None if image is None else image.contiguous()
+    kernels.project_shots(out, dual, cube, image, penalty, constant, masks, offsets, vertical, context)
+    return out, dual
+
+
+def scatter(cube: Tensor, mask: Tensor | None, shape: list[int], table: Tensor, height: int, backend: str) -> Tensor:
+    kernels, context = kernels_for(backend, cube, table.shape[0])
+    out = cube.new_empty(shape, dtype=torch.float32)
+    kernels.scatter(out, cube, mask, table, height, context)
+    return out
+
+
+def gather(
+    cube: Tensor | None, image: Tensor, shape: list[int], dtype: torch.dtype, table: Tensor, height: int, backend: str
+) -> Tensor:
+    kernels, context = kernels_for(backend, image, table.shape[0])
+    out = new_result(image, shape, dtype, _FEWEST_RECYCLED)
+    kernels.gather(out, cube, image.contiguous(), None, table, height, context)
     return out

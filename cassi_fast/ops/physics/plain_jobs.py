@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from cassi_fast.ops.physics import definitions
+from cassi_fast.ops.physics import definitions, shots, stencil
 
 Offsets = Sequence[float]
 
@@ -95,3 +95,28 @@ def solve(
         return solve(dual.mT, mask.mT, scratch, penalty, constant, offsets, False)
     total = constant if penalty is None else penalty + constant
     dual.copy_(definitions.solve_gram(dual, _in_scene(mask, offsets, dual.shape[-1]), total, offsets))
+
+
+def project_shots(
+    out: Tensor,
+    dual: Tensor,
+    cube: Tensor,
+    image: Tensor | None,
+    penalty: Tensor | None,
+    constant: float,
+    masks: Sequence[Tensor],
+    offsets: Offsets,
+    vertical: bool,
+) -> None:
+    total = constant if penalty is None else penalty + constant
+    for result, values in zip((out, dual), shots.project(cube, image, masks, total, offsets, vertical), strict=True):
+        result.copy_(values)
+
+
+def scatter(out: Tensor, cube: Tensor, mask: Tensor | None, table: Tensor, height: int) -> None:
+    out.copy_(stencil.scatter(cube, mask, table, height, out.shape[1:]))
+
+
+def gather(out: Tensor, cube: Tensor | None, image: Tensor, base: Tensor | None, table: Tensor, height: int) -> None:
+    total = stencil.gather(image, cube, table, height, out.shape[2:]).sum_to_size(out.shape)
+    out.copy_(total if base is None else base + total)
