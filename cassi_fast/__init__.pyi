@@ -4,6 +4,7 @@ from . import nn as nn
 from . import plots as plots
 from .calibration import CameraMismatch as CameraMismatch
 from .calibration import Correction as Correction
+from .models.anycam import AnyCam as AnyCam
 from .models.checkpoints import load as load
 from .models.checkpoints import save as save
 from .models.complexity import complexity as complexity

@@ -16,7 +16,9 @@ PANELS = {"network": "Model", "data": "Data", "epochs": "Optimisation", "precisi
 
 def train(
     out: Annotated[Path, typer.Option(help="The run's folder. A run that is already in it is resumed.")],
-    recipe: Annotated[Path | None, typer.Argument(help="A TOML file of settings, which flags override.")] = None,
+    recipe: Annotated[
+        Path | None, typer.Argument(help="A TOML file of settings, or fine-tune. Flags override it.")
+    ] = None,
     **flags: Any,
 ) -> None:
     """Train or fine-tune a model. The defaults are the published recipe, with both of LDM-DUN's phases."""

@@ -19,6 +19,7 @@ class ModelConfig:
     """The geometry, and how the band sum Y is scaled: by 2 / L ("mean"), to a maximum of `PEAK` ("peak"), or not."""
 
     PEAK: ClassVar[float] = 0.9
+    ANY_CAMERA: ClassVar[bool] = False  # whether it serves other geometries too
 
     bands: int
     offsets: tuple[float, ...]
@@ -63,6 +64,8 @@ class ModelConfig:
         """Raise unless ``camera`` has this geometry. Wavelengths count where both sides know theirs."""
         if not isinstance(camera, CASSI):
             raise TypeError(f"expected a CASSI camera, got {type(camera).__name__}")
+        if self.ANY_CAMERA:
+            return
         if (camera.offsets, camera.axis) != (self.offsets, self.axis):
             raise ValueError(
                 f"the model is made for {_geometry(self.offsets, self.axis)}, "

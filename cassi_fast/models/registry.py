@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import nn
 
+from cassi_fast.models.anycam import AnyCam
 from cassi_fast.models.config import ModelConfig
 from cassi_fast.models.interface import SETTINGS, Network, check_model
 from cassi_fast.models.ldm_dun import LDMDUN
@@ -19,6 +20,7 @@ NETWORKS: dict[str, type[Network]] = {
     "ldm-dun": LDMDUN,
     "tep-net": TEPNet,
     "lrdun": LRDUN,
+    "anycam": AnyCam,
 }
 GEOMETRY_KEYWORDS = ("bands", "step", "offsets", "axis", "wavelengths")
 

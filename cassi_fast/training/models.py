@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from cassi_fast.io.cameras import read_camera
 from cassi_fast.models import checkpoints
 from cassi_fast.models.config import ModelConfig
 from cassi_fast.models.description import Description
@@ -30,17 +31,18 @@ def seed_generators(seed: int, device: torch.device | None = None) -> None:
 def first_model(recipe: Recipe) -> nn.Module:
     network, settings = find_network(recipe.network), dict(recipe.model)
     iterations = settings.pop("warm_start", None) if issubclass(network, Network) else None
+    geometry = _camera_geometry(recipe)
     seed_generators(recipe.seed)
     if recipe.start_from:
         model = checkpoints.load(recipe.start_from, into=_own_class(recipe), **settings)
         if iterations not in (None, saved := model.solver.iterations if isinstance(model, WarmStarted) else 0):
             raise ValueError(f"expected a warm_start that agrees with the checkpoint's {saved}, got {iterations}")
     elif issubclass(network, Network):
-        model = _fresh_network(network, settings, recipe)
+        model = _fresh_network(network, settings | geometry, recipe)
         model = WarmStarted(model.begin_nearly_linear(), iterations=iterations) if iterations else model
     else:
         bands = {"bands": _geometry(network, recipe).bands} if takes(network, "bands") else {}
-        model = build(network, bands | settings)
+        model = build(network, bands | settings | geometry)
     if config_of(model) is None:
         vars(model)[GEOMETRY] = _geometry(network, recipe)
     return model
@@ -70,10 +72,20 @@ def _fresh_network(network: type[Network], settings: dict[str, Any], recipe: Rec
 def _geometry(network: type[nn.Module], recipe: Recipe) -> ModelConfig:
     """The camera to train a plain module for."""
     given = {name: value for name, value in recipe.model.items() if name in GEOMETRY_KEYWORDS}
+    given |= _camera_geometry(recipe)
     if isinstance(bands := keywords_of(network).get("bands"), int) and not given.keys() & {"offsets", "wavelengths"}:
         given.setdefault("bands", bands)
     geometry = ModelConfig.create(scaling="none", **given)
     return replace(geometry, wavelengths=_wavelengths(geometry, recipe))
+
+
+def _camera_geometry(recipe: Recipe) -> dict[str, Any]:
+    if recipe.camera is None:
+        return {}
+    if given := [*sorted(recipe.model.keys() & GEOMETRY_KEYWORDS), *["masks"] * bool(recipe.masks)]:
+        raise ValueError(f"expected either a camera file or {given[0]}, got both")
+    settings = read_camera(recipe.camera).settings()
+    return {name: value for name, value in settings.items() if name in GEOMETRY_KEYWORDS and value is not None}
 
 
 def _wavelengths(config: ModelConfig, recipe: Recipe) -> tuple[float, ...] | None:

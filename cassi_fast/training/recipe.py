@@ -21,7 +21,8 @@ from pydantic import (
 )
 
 FORMAT_VERSION = 1
-PATH_FIELDS = ("data", "masks", "validation", "textures", "start_from")
+BUILT_IN = Path(__file__).parents[1] / "weights"
+PATH_FIELDS = ("data", "camera", "masks", "validation", "textures", "photos", "start_from")
 # These may differ when a run is resumed.
 ADJUSTABLE = {
     *("epochs", "first_phase_epochs", "batch_size", "accumulate", "validation", "peak"),
@@ -78,12 +79,15 @@ class Recipe(BaseModel):
     data: Locations = Field((), description="Cubes to train on, or folders of them.")
     validation: Locations = Field((), description="Cubes to score after each epoch, or folders of them.")
     peak: PositiveFloat | None = Field(None, description="The value that stands for 1 in the cubes that hold counts.")
+    camera: Location | None = Field(None, description="A camera file to train for, in place of masks and geometry.")
     masks: Locations = Field((), description="Mask files, cropped at random. Without any, every mask is random.")
     sheared: bool | None = Field(None, description="Whether 3-D masks are in the detector's layout.")
+    any_camera: bool = Field(False, description="For anycam: vary the bands, masks, views, noise and scenes.")
     random_masks: Share = Field(0, description="The share of samples with a random mask although there are files.")
     crop: Size = Field((256, 256), description="A sample's size, or its height and width.")
     mosaics: Share = Field(0.5, description="The share of real samples that are put together from four crops.")
     textures: Locations = Field((), description="More cubes, with any bands, that are used only with new spectra.")
+    photos: Locations = Field((), description="Colour pictures, or folders of them, to use as more textures.")
     recoloured: Share = Field(0, description="The share of samples that are crops with new, random spectra.")
     synthetic: Share = Field(0, description="The share of samples that are made-up scenes of shaded shapes.")
     exposure: Gains = Field((1, 1), description="The range of a random gain on each sample.")
@@ -114,7 +118,7 @@ class Recipe(BaseModel):
         made_up = self.synthetic + self.recoloured
         if made_up > 1 + 1e-9:
             raise ValueError(f"expected synthetic and recoloured to add up to at most 1, got {made_up:g}")
-        if not self.data and (made_up < 1 - 1e-9 or (self.recoloured and not self.textures)):
+        if not self.data and (made_up < 1 - 1e-9 or (self.recoloured and not self.textures + self.photos)):
             raise ValueError("expected cubes to train on (--data), got none")
         return self
 
@@ -125,8 +129,14 @@ class Recipe(BaseModel):
         return f"format_version = {FORMAT_VERSION}\n" + "".join(lines)
 
 
-def read_recipe(path: Path | None = None, **overrides: Any) -> Recipe:
-    """The recipe in a TOML file, whose paths are relative to it, with ``overrides`` on top."""
+def read_recipe(path: Path | str | None = None, **overrides: Any) -> Recipe:
+    """The recipe in a TOML file, whose paths are relative to it, with ``overrides`` on top.
+
+    The names "anycam" and "fine-tune" stand for the recipes that make and that adapt the built-in weights.
+    """
+    path = Path(path) if path else None
+    if path and not path.is_file() and (BUILT_IN / f"{path}.toml").is_file():
+        path = BUILT_IN / f"{path}.toml"
     try:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:

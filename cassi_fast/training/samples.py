@@ -41,6 +41,8 @@ class Samples(torch.utils.data.Dataset[Sample]):
         rigs: the cameras whose masks are cropped.
     """
 
+    collate = staticmethod(torch.utils.data.default_collate)
+
     def __init__(
         self, recipe: Recipe, camera: CASSI, scenes: Sequence[Scene], textures: Sequence[Scene], rigs: Sequence[CASSI]
     ) -> None:

@@ -1,7 +1,8 @@
 """Cubes in any format, converted once into files that crops are read from, so that they need not fit in memory."""
 
+import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from cassi_fast import io
 from cassi_fast.io.reading import UnknownBandAxis, files_of
 from cassi_fast.io.writing import write_npy
 
+PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
 DARKEST_PEAK, BRIGHTEST_PEAK = 1 / 64, 100  # of a cube that was divided by the right value
 
 
@@ -30,7 +32,7 @@ class Scene:
     file: Path
 
     def array(self) -> np.ndarray:
-        return np.asarray(np.load(self.file, mmap_mode="r"))
+        return _mapped(self.file)
 
     def digest(self) -> str:
         return self.file.with_suffix(".sha256").read_text()
@@ -42,6 +44,11 @@ class Scene:
             cube = cube.swapaxes(1, 2)
         down, right = random.choice((-1, 1), 2)
         return cube[random_window(cube.shape, size, random)][:, ::down, ::right].astype(np.float32, order="C")
+
+
+@functools.lru_cache(maxsize=128)  # mapping a file takes as long as cropping it
+def _mapped(file: Path) -> np.ndarray:
+    return np.asarray(np.load(file, mmap_mode="r"))
 
 
 def list_cubes(sources: Sequence[Path]) -> list[Path]:
@@ -60,15 +67,45 @@ def prepare_scene(
     source: Path, folder: Path, peak: float | None, bands: int | None, wavelengths: Sequence[float] | None
 ) -> Scene:
     """The cube at ``source``, scaled to [0, 1] and given these bands, kept in ``folder`` unless it is there already."""
-    versions = [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, files_of(source))]
-    key = hashlib.sha256(repr((source, versions, peak, bands, wavelengths)).encode()).hexdigest()
-    scene = Scene(source, folder / f"{key[:24]}.npy")
-    if not scene.file.with_suffix(".sha256").exists() or not scene.file.exists():
+
+    def values() -> np.ndarray:
         cube = _read(source, bands)
         try:
-            values = _fitted(_normalised(cube, peak), bands, wavelengths).data.astype(np.float16, order="C")
+            return _fitted(_normalised(cube, peak), bands, wavelengths).data
         except ValueError as error:
             raise ValueError(f"{source}: {error}") from error
+
+    return _kept(source, folder, (peak, bands, wavelengths), values)
+
+
+def list_photos(sources: Sequence[Path]) -> list[Path]:
+    photos = []
+    for source in sources:
+        listed = sorted(path for path in source.glob("[!.]*") if path.suffix.lower() in PHOTO_SUFFIXES)
+        if source.is_dir() and not listed:
+            raise ValueError(f"{source}: expected pictures ({', '.join(PHOTO_SUFFIXES)}) in the folder, found none")
+        photos += listed or [source]
+    return photos
+
+
+def prepare_photo(source: Path, folder: Path) -> Scene:
+    """A picture's red, green and blue values as a cube."""
+
+    def values() -> np.ndarray:
+        from PIL import Image
+
+        with Image.open(source) as picture:
+            return np.moveaxis(np.asarray(picture.convert("RGB")), 2, 0) / 255
+
+    return _kept(source, folder, ("photo",), values)
+
+
+def _kept(source: Path, folder: Path, settings: tuple[Any, ...], convert: Callable[[], np.ndarray]) -> Scene:
+    versions = [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, files_of(source))]
+    key = hashlib.sha256(repr((source, versions, *settings)).encode()).hexdigest()
+    scene = Scene(source, folder / f"{key[:24]}.npy")
+    if not scene.file.with_suffix(".sha256").exists() or not scene.file.exists():
+        values = convert().astype(np.float16, order="C")
         try:
             with io.atomic_write(scene.file) as partial:
                 write_npy(partial, values)

@@ -17,6 +17,9 @@ from cassi_fast.physics.camera import CASSI
 from cassi_fast.training.exchange import Exchange, take_from_first
 from cassi_fast.training.recipe import Recipe
 from cassi_fast.training.update import Update
+from cassi_fast.training.varied import batches
+
+Losses = Callable[..., Iterator[Tensor]]  # of the batches that make one step
 
 
 def learning_rate(recipe: Recipe, step: int, epoch_steps: int, steps: int) -> float:
@@ -29,15 +32,21 @@ def learning_rate(recipe: Recipe, step: int, epoch_steps: int, steps: int) -> fl
 
 
 class Stepper:
-    """Trains one model in one phase."""
+    """Trains one model in one phase. Without a ``camera``, each batch brings its own, and no step is like another."""
 
-    def __init__(self, model: nn.Module, camera: CASSI, recipe: Recipe) -> None:
+    def __init__(self, model: nn.Module, camera: CASSI | None, recipe: Recipe) -> None:
         self.model, self.steps, self._recipe = model.train(), 0, recipe
         if distributed.is_initialized():
             take_from_first([*model.parameters(), *model.buffers()])
         self._update = Update(model, recipe)
-        self._backward = functools.partial(_backward, loss_of(model), camera, recipe, self._update)
-        self._step, self._has_kernels = _whole_step(self._backward, self._update), False
+        losses: Losses = (
+            functools.partial(batches.losses, model)  # type: ignore[arg-type]
+            if camera is None
+            else functools.partial(_losses, loss_of(model), camera, recipe.accumulate)
+        )
+        self._backward = functools.partial(_backward, losses, recipe, self._update)
+        replayable = camera is not None and is_replayable(model)
+        self._step, self._lacks_kernels = _whole_step(self._backward, self._update, replayable), replayable
 
     def __call__(self, sample: tuple[Tensor, ...], rate: float) -> Tensor:
         """Learns from ``accumulate`` batches of samples. Returns their loss, or NaN if the step was skipped."""
@@ -45,7 +54,7 @@ class Stepper:
         self._update.rate.fill_(rate)
         self._update.average_gain.fill_(1 - min(self._recipe.ema, (1 + self.steps) / (10 + self.steps)))
         sample = tuple(tensor.to(self._update.device, non_blocking=True) for tensor in sample)
-        if not self._has_kernels and backends.is_on_gpu(sample[0]) and is_replayable(self.model):
+        if self._lacks_kernels and backends.is_on_gpu(sample[0]):
             self._compile_kernels(sample)
         return self._step(*sample)
 
@@ -56,7 +65,7 @@ class Stepper:
             guard.prepare(lambda: self._backward(*sample))
         for buffer, before in buffers:
             buffer.copy_(before)
-        self._has_kernels = True
+        self._lacks_kernels = False
 
     @contextmanager
     def averaged(self) -> Iterator[Any]:
@@ -72,15 +81,21 @@ class Stepper:
         self._update.load_state_dict(state)
 
 
-def _backward(loss_function: Loss, camera: CASSI, recipe: Recipe, update: Update, *sample: Tensor) -> Tensor:
+def _losses(loss: Loss, camera: CASSI, count: int, *sample: Tensor) -> Iterator[Tensor]:
+    for y, mask, truth in zip(*(tensor.chunk(count) for tensor in sample), strict=True):
+        yield loss(y, camera.with_mask(mask), truth)
+
+
+def _backward(losses_of: Losses, recipe: Recipe, update: Update, *sample: Tensor) -> Tensor:
     """Gives the weights their gradients, and returns the loss."""
     half = None if recipe.precision == "float32" else getattr(torch, recipe.precision)
     for weight in update.weights.values():
         weight.grad = None
     losses: list[Tensor] = []
-    for y, mask, truth in zip(*(tensor.chunk(recipe.accumulate) for tensor in sample), strict=True):
+    upcoming = losses_of(*sample)
+    for _ in range(recipe.accumulate):
         with torch.autocast(update.device.type, half, enabled=half is not None, cache_enabled=False):
-            loss = loss_function(y, camera.with_mask(mask), truth)
+            loss = next(upcoming)
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             found = f"the shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else f"a {type(loss).__name__}"
             raise ValueError(f"expected the loss as a tensor of one number, got {found}")
@@ -90,8 +105,8 @@ def _backward(loss_function: Loss, camera: CASSI, recipe: Recipe, update: Update
     return torch.stack(losses).mean()
 
 
-def _whole_step(backward: Callable[..., Tensor], update: Update) -> Callable[..., Tensor]:
-    weights, replayable = list(update.weights.values()), is_replayable(update.model)
+def _whole_step(backward: Callable[..., Tensor], update: Update, replayable: bool) -> Callable[..., Tensor]:
+    weights = list(update.weights.values())
 
     def replayed(function: Callable[..., Any]) -> Callable[..., Any]:
         return Replay(function, updates=lambda: [*weights, *update.buffers().values()]) if replayable else function

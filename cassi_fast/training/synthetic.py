@@ -1,5 +1,6 @@
 """Stretches scarce data: made-up scenes, and real ones given new spectra. Cubes are float32 arrays (L, H, W)."""
 
+import functools
 import warnings
 from collections.abc import Sequence
 
@@ -20,6 +21,7 @@ def product(*matrices: np.ndarray) -> np.ndarray:
     return torch.linalg.multi_dot([torch.from_numpy(np.ascontiguousarray(m, np.float32)) for m in matrices]).numpy()
 
 
+@functools.cache
 def measured_reflectances(bands: int) -> np.ndarray:
     """The CIE 2017 colour evaluation samples and the ColorChecker, from 420 to 690 nm: (samples, bands)."""
     with warnings.catch_warnings(action="ignore"):

@@ -71,7 +71,7 @@ class Phase:
         self.step_samples = recipe.batch_size * recipe.accumulate * processes.count
         self.epoch_steps = math.ceil(recipe.epoch_samples / self.step_samples)
         self.epochs = recipe.first_phase_epochs if self.number == 1 else recipe.epochs
-        self.stepper = Stepper(model, data.samples.camera, recipe)
+        self.stepper = Stepper(model, data.camera, recipe)
         if state:
             if state["step_samples"] != self.step_samples:
                 raise ValueError(
@@ -118,6 +118,7 @@ class Phase:
         loader = DataLoader(
             self.data.samples,
             batch_sampler=indices,  # type: ignore[arg-type]
+            collate_fn=self.data.samples.collate,
             num_workers=workers,
             pin_memory=on_gpu,
             worker_init_fn=outlive_stop_requests,

@@ -36,7 +36,7 @@ class Method:
         self.geometry = None
         if model is not None:
             check_model(model)
-            if config := config_of(model):
+            if (config := config_of(model)) and not config.ANY_CAMERA:
                 self.geometry = Geometry(None, None, config.offsets, config.axis, config.wavelengths, "the weights")
         self._settings = {name: value for name, value in settings.items() if value is not None}
         self._settings |= {"weights": model, "stages": stages}

@@ -1,0 +1,151 @@
+"""The only part that knows the cameras: it turns a belief and the views into the most likely components."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from cassi_fast.ops.fused import fused, steps
+
+from .basis import mixed, refitted
+from .belief import BOOST, LEVELS, Belief, Covariance
+from .noise import NoiseEstimator
+from .views import TINY, Shot, SideImage, Whitener, dot, mean_of, spread_together
+
+
+class Estimate(NamedTuple):
+    components: Tensor  # (B, K, H, W)
+    pull: Tensor  # the same: the gradient of the frames' log-likelihood at the belief's mean
+    moved: Tensor  # (B, 1, H, W): the squared distance from that mean
+    basis: Tensor  # (B, L, K)
+    noise: Tensor  # (B, 2): of the coded frames and of the side images
+
+
+class DataStep(nn.Module):
+    def __init__(self, components: int, context: int) -> None:
+        super().__init__()
+        self.noise, self.side_noise = NoiseEstimator(context), NoiseEstimator(context)
+        self.whitening = nn.Linear(context, 1 + (1 + LEVELS) * components)
+        shares = -1.5 * torch.arange(1.0, components + 1).log()
+        with torch.no_grad():
+            self.whitening.weight.zero_()
+            self.whitening.bias.copy_(torch.cat([torch.tensor([-3.5]), shares.repeat(1 + LEVELS)]) / BOOST)
+
+    def forward(
+        self,
+        belief: Belief,
+        basis: Tensor,
+        shots: Sequence[Shot],
+        sides: Sequence[SideImage],
+        context: Tensor,
+        iterations: int,
+        *,
+        refits: bool,
+    ) -> Estimate:
+        trace, side_noise = belief.trace, context.new_zeros(len(context), 1)
+        for side in sides:
+            belief, side_noise = self._given_side(belief, side, basis, context)
+
+        cube = mixed(belief.mean, basis)
+        residuals = [(shot.y - shot.measure(cube)) * shot.valid for shot in shots]
+        del cube
+        weighed = [self._weighed(*pair, belief, context) for pair in zip(shots, residuals, strict=True)]
+        whiteners, variances, noises = zip(*weighed, strict=True)
+        if refits and basis.shape[1] > basis.shape[2]:
+            basis, explained = refitted(basis, belief, residuals, whiteners)
+            residuals = [residual - part for residual, part in zip(residuals, explained, strict=True)]
+        components, pull, moved = _conjugate_gradients(belief, basis, residuals, variances, whiteners, iterations)
+        if sides:
+            moved = moved + (trace - belief.trace).clamp_min(0)
+        return Estimate(components, pull, moved, basis, torch.cat([torch.stack(noises).mean(0), side_noise], 1))
+
+    def _weighed(
+        self, shot: Shot, residual: Tensor, belief: Belief, context: Tensor
+    ) -> tuple[Whitener, Tensor, Tensor]:
+        doubt = shot.measure(_product(shot.cover, belief.trace)).clamp_min(0)
+        variance, noise = self.noise.variance(shot.y, shot.valid, residual, doubt, context)
+        weights = shot.valid * (doubt + variance + TINY).rsqrt()
+        resolved = (mean_of(doubt * weights * weights) / mean_of(shot.valid).clamp_min(TINY))[:, None]
+        logarithms = BOOST * self.whitening(context)
+        floor = logarithms[:, :1].exp() + 0.5 * (1 - resolved) / (resolved + 0.01)
+        gains = shot.whitening(logarithms[:, 1:].softmax(1).unflatten(1, (1 + LEVELS, -1)), floor[..., None])
+        return Whitener(shot, weights, gains), variance, noise
+
+    def _given_side(self, belief: Belief, side: SideImage, basis: Tensor, context: Tensor) -> tuple[Belief, Tensor]:
+        """Kalman's update of each pixel on its own, by one channel after another."""
+        responses = side.response @ basis
+        residual = (side.y - mixed(belief.mean, responses)) * side.valid
+        doubt = belief.trace * responses.square().sum(2)[..., None, None]
+        y, valid, residual, doubt = (image.flatten(1, 2) for image in (side.y, side.valid, residual, doubt))
+        variances, noise = self.side_noise.variance(y, valid, residual, doubt, context)
+        channels = (image.split(1, 1) for image in (side.y, side.valid, variances.view_as(side.y), responses))
+        for channel in zip(*channels, strict=True):
+            mean, certainty, trace = _observed(belief, *channel)
+            certainties = *belief.covariance.certainties, certainty
+            belief = Belief(mean, belief.covariance._replace(certainties=certainties), trace)
+        return belief, noise
+
+
+@fused
+def _product(planes: Tensor, plane: Tensor) -> Tensor:
+    return planes * plane
+
+
+@fused
+def _observed(
+    belief: Belief, y: Tensor, valid: Tensor, variance: Tensor, response: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    mean, covariance, trace = belief
+    gain = steps.convolve(covariance.spreads, covariance.profiles * response.mT)
+    for u in covariance.doubts:
+        gain = gain + u * steps.convolve(u, response)
+    for v in covariance.certainties:
+        gain = gain - v * steps.convolve(v, response)
+    weight = valid * steps.rsqrt(steps.relu(steps.convolve(gain, response)) + variance + TINY)
+    certainty = gain * weight
+    mean = mean + certainty * (weight * (y - steps.convolve(mean, response)))
+    return mean, certainty, steps.relu(trace - steps.channel_dot(certainty, certainty))
+
+
+def _conjugate_gradients(
+    belief: Belief,
+    basis: Tensor,
+    residuals: Sequence[Tensor],
+    variances: Sequence[Tensor],
+    whiteners: Sequence[Whitener],
+    iterations: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Towards mean + Σ Aᵀ (A Σ Aᵀ + variances)⁻¹ residuals, where A is the basis and then the cameras."""
+    pixels, analysis = belief.mean[0, 0].numel(), basis.mT.contiguous()
+    directions = [whiten(residual) for whiten, residual in zip(whiteners, residuals, strict=True)]
+    energy, legs = dot(residuals, directions), []
+    for remaining in reversed(range(iterations)):
+        pull, move, curvature = _response(spread_together(directions, whiteners), analysis, belief.covariance)
+        noises = [variance * direction for variance, direction in zip(variances, directions, strict=True)]
+        length = energy / (pixels * curvature[..., None].clamp_min(0) + dot(directions, noises) + TINY)
+        legs.append((pull, move, length[:, 0].expand(-1, basis.shape[2])))
+        if remaining:
+            cube = mixed(move, basis)
+            changes = [whitener.shot.measure(cube) + noise for whitener, noise in zip(whiteners, noises, strict=True)]
+            del cube
+            residuals = [residual - length * change for residual, change in zip(residuals, changes, strict=True)]
+            whitened = [whiten(residual) for whiten, residual in zip(whiteners, residuals, strict=True)]
+            before, energy = energy, dot(residuals, whitened)
+            directions = [new + energy / (before + TINY) * old for new, old in zip(whitened, directions, strict=True)]
+    return _arrival(belief.mean, legs)
+
+
+@fused
+def _response(cube: Tensor, analysis: Tensor, covariance: Covariance) -> tuple[Tensor, Tensor, Tensor]:
+    pull = steps.convolve(cube, analysis)
+    move = covariance.times(pull)
+    return pull, move, steps.pixel_mean(steps.channel_dot(pull, move))
+
+
+@fused
+def _arrival(start: Tensor, legs: list[tuple[Tensor, Tensor, Tensor]]) -> tuple[Tensor, Tensor, Tensor]:
+    pulls = [steps.convolve(pull, length) for pull, _, length in legs]
+    moves = [steps.convolve(move, length) for _, move, length in legs]
+    move = sum(moves[1:], moves[0])
+    return start + move, sum(pulls[1:], pulls[0]), steps.channel_dot(move, move)
