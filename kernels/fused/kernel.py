@@ -4,7 +4,7 @@ import functools
 import hashlib
 import linecache
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ import triton
 from cassi_fast.ops.fused.graph import Program
 
 from . import functions
-from .arguments import Argument, Count, Given, Layout, Stride
+from .arguments import Argument, Count, Given, Layout, Scratch, Stride
 from .context import Context
 from .lowering import lowered
 from .tasks import Task, tasks_of
@@ -25,11 +25,15 @@ MOST_LINES = 800  # a longer kernel is slow to compile, and gives all its tasks 
 
 @dataclass(frozen=True)
 class Launch:
-    """The kernel takes the end of each family's programs, and then ``arguments``, each for the task beside it."""
+    """The kernel takes the end of each family's programs, and then ``arguments``, each for the task beside it.
+
+    No later launch needs the images ``last_used``.
+    """
 
     kernel: Any
     families: list[list[Task]]
     arguments: list[tuple[Argument, Task]]
+    last_used: list[Scratch] = field(default_factory=list)
 
 
 @functools.cache
@@ -38,7 +42,11 @@ def generate(
 ) -> list[Launch]:
     context = Context(lowered(program), program.operands, layouts, dtype, precision, tiling)
     turns = (_families(tasks_of(context, turn), layouts) for turn in range(len(context.plan.launches)))
-    return [_launch(group) for families in turns for group in _grouped(families)]
+    launches = [_launch(group) for families in turns for group in _grouped(families)]
+    last_users = {a: launch for launch in launches for a, _ in launch.arguments if isinstance(a, Scratch)}
+    for scratch, launch in last_users.items():
+        launch.last_used.append(scratch)
+    return launches
 
 
 def _families(tasks: list[Task], layouts: tuple[Layout | None, ...]) -> list[list[Task]]:

@@ -42,12 +42,10 @@ def run(
     with torch.cuda.device_of(first):
         call = _Call([*tensors, *results], len(tensors))
         call.memory |= {Packed(pack): copy for pack, copy in packing.packed(program, tensors, dtype, precision).items()}
-        last_uses = {argument: launch for launch in launches for argument, _ in launch.arguments}
         for launch in launches:
             call.launch(launch, tiling)
-            for argument, _ in launch.arguments:
-                if isinstance(argument, Scratch) and last_uses[argument] is launch:
-                    del call.memory[argument]
+            for scratch in launch.last_used:
+                del call.memory[scratch]
         totals.add_up(call.totals, tiling.total_columns)
 
 

@@ -1,11 +1,9 @@
 """One record for each kind of step. `graph.Kind` explains the fields; a and b stand for a step's inputs."""
 
 from ..graph import KINDS, Node, Program, rewritten
-from . import channels, elementwise, layout, windows
+from . import channels, elementwise, layout, windows  # noqa: F401  # they fill KINDS
 
 __all__ = ["KINDS", "expanded"]
-
-KINDS.update(elementwise.KINDS | channels.KINDS | layout.KINDS | windows.KINDS)
 
 
 def expanded(program: Program) -> list[Node]:

@@ -1,41 +1,17 @@
 """Steps across the channels of one pixel."""
 
-from collections.abc import Callable, Sequence
+import functools
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..graph import Kind, Node, concat, step
-from .rules import common_level, group_size, like_inputs, own_pixel
+from ..graph import Node, concat, step
+from .rules import common_level, define, group_size, like_inputs
 
-KINDS: dict[str, Kind] = {}
 EPSILON = 1e-5  # of `normalize`; that of `layer_norm` is its factor
-
-
-def _define(
-    name: str,
-    plain: Callable[..., Tensor],
-    *,
-    shape: Callable[[Node], dict[str, Any]],
-    gradient: Callable[[Node, Node], Sequence[Node]] | None,
-    expansion: Callable[..., Node] | None,
-    cost: float,
-    in_place: bool,
-    has_row: bool = True,
-) -> None:
-    KINDS[name] = Kind(
-        plain=plain,
-        shape=shape,
-        reach=own_pixel,
-        gradient=gradient,
-        cost=lambda node: cost * node.inputs[0].channels,
-        in_place=in_place,
-        row=name if has_row else None,
-        formula=None,
-        expansion=expansion,
-    )
+_define = functools.partial(define, across_channels=True)
 
 
 def _one_channel(node: Node) -> dict[str, Any]:
@@ -52,7 +28,6 @@ _define(
     lambda _, a: a.sum(1, keepdim=True),
     shape=_one_channel,
     gradient=lambda node, g: [step("zeros", channels=node.inputs[0].channels, level=node.level) + g],
-    expansion=None,
     cost=1,
     in_place=False,
 )
@@ -61,7 +36,6 @@ _define(
     lambda _, a: a.amax(1, keepdim=True),
     shape=_one_channel,
     gradient=None,
-    expansion=None,
     cost=1,
     in_place=False,
     has_row=False,

@@ -7,10 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..graph import Kind, Node, step
-from .rules import common_level, like_inputs, own_pixel
+from ..graph import Node, step
+from .rules import common_level, define, like_inputs
 
-KINDS: dict[str, Kind] = {}
 aten = torch.ops.aten
 
 
@@ -19,26 +18,8 @@ def _broadcast(node: Node) -> dict[str, Any]:
     return {"channels": max(counts), "level": common_level(node)} if 1 in counts else like_inputs(node)
 
 
-def _define(
-    name: str,
-    plain: Callable[..., Tensor],
-    formula: str,
-    gradient: Callable[[Node, Node], Sequence[Node]] | None,
-    *,
-    cost: float,
-    has_row: bool = True,
-) -> None:
-    KINDS[name] = Kind(
-        plain=plain,
-        shape=_broadcast,
-        reach=own_pixel,
-        gradient=gradient,
-        cost=lambda node: cost * node.channels,
-        in_place=True,
-        row=name if has_row else None,
-        formula=formula,
-        expansion=None,
-    )
+def _define(name: str, plain: Callable[..., Tensor], formula: str, gradient: Any, **more: Any) -> None:
+    define(name, plain, shape=_broadcast, gradient=gradient, in_place=True, formula=formula, **more)
 
 
 def _for(source: Node, gradient: Node) -> Node:

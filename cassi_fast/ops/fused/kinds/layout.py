@@ -1,39 +1,14 @@
 """Steps that bring values in or rearrange them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..graph import Kind, Node, step
-from .rules import common_level, group_size, like_inputs, own_pixel
-
-KINDS: dict[str, Kind] = {}
-
-
-def _define(
-    name: str,
-    plain: Callable[..., Tensor],
-    *,
-    shape: Callable[[Node], dict[str, Any]],
-    gradient: Callable[[Node, Node], Sequence[Node]] | None,
-    cost: float,
-    in_place: bool,
-    has_row: bool = True,
-) -> None:
-    KINDS[name] = Kind(
-        plain=plain,
-        shape=shape,
-        reach=own_pixel,
-        gradient=gradient,
-        cost=lambda node: cost * node.channels,
-        in_place=in_place,
-        row=name if has_row else None,
-        formula=None,
-        expansion=None,
-    )
+from ..graph import Node, step
+from .rules import common_level, define, group_size, like_inputs
 
 
 def _as_given(node: Node) -> dict[str, Any]:
@@ -41,8 +16,8 @@ def _as_given(node: Node) -> dict[str, Any]:
 
 
 # The image `operand`, which counts as this step's argument.
-_define("load", lambda _, like, a: a, shape=_as_given, gradient=lambda _, g: [g], cost=0, in_place=False)
-_define(
+define("load", lambda _, like, a: a, shape=_as_given, gradient=lambda _, g: [g], cost=0, in_place=False)
+define(
     "zeros",
     lambda node, like: like.new_zeros(()).expand(len(like), node.channels, *like.shape[2:]),
     shape=_as_given,
@@ -58,7 +33,7 @@ def _spread(node: Node, like: Tensor, weight: Tensor) -> Tensor:
 
 
 # The weight (C) or (B, C) at every pixel, divided by the number of pixels if `mean`.
-_define(
+define(
     "spread",
     _spread,
     shape=lambda node: {"channels": node.weights[0].outputs},
@@ -69,7 +44,7 @@ _define(
 
 
 # a + the same. A program holds it as a spread and a sum.
-_define(
+define(
     "offset",
     lambda _, a, weight: a + weight[..., None, None],
     shape=like_inputs,
@@ -92,7 +67,7 @@ def _through_slice(node: Node, gradient: Node) -> Sequence[Node]:
     return [step("concat", *before, gradient, *after)]
 
 
-_define(
+define(
     "slice",
     lambda node, a: a[:, node.start : node.start + node.channels],
     shape=_slice_shape,
@@ -101,7 +76,7 @@ _define(
     in_place=False,
     has_row=False,
 )
-_define(
+define(
     "concat",
     lambda _, *parts: torch.cat(parts, 1),
     shape=lambda node: {"channels": sum(part.channels for part in node.inputs), "level": common_level(node)},
@@ -117,7 +92,7 @@ def _factor(node: Node) -> int:
     return 2 ** abs(node.level - node.inputs[0].level)
 
 
-_define(
+define(
     "unshuffle",
     lambda node, a: F.pixel_unshuffle(a, _factor(node)),
     shape=lambda node: {"channels": node.inputs[0].channels * _factor(node) ** 2},
@@ -125,7 +100,7 @@ _define(
     cost=2,
     in_place=False,
 )
-_define(
+define(
     "shuffle",
     lambda node, a: F.pixel_shuffle(a, _factor(node)),
     shape=lambda node: {"channels": group_size(node.inputs[0].channels, _factor(node) ** 2)},
@@ -142,4 +117,4 @@ def _scale_border(node: Node, a: Tensor) -> Tensor:
 
 
 # The first and last row are multiplied by `factor`, and then those columns.
-_define("scale_border", _scale_border, shape=like_inputs, gradient=lambda node, g: [node.on(g)], cost=1, in_place=True)
+define("scale_border", _scale_border, shape=like_inputs, gradient=lambda node, g: [node.on(g)], cost=1, in_place=True)

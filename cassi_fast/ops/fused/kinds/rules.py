@@ -1,12 +1,38 @@
 """The parts that the records share."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..graph import Node
+from torch import Tensor
+
+from ..graph import KINDS, Kind, Node
 
 
-def own_pixel(node: Node) -> tuple[int, int]:
-    return 0, 0
+def define(
+    name: str,
+    plain: Callable[..., Tensor],
+    *,
+    shape: Callable[[Node], dict[str, Any]],
+    gradient: Callable[[Node, Node], Sequence[Node]] | None,
+    cost: float,
+    in_place: bool,
+    formula: str | None = None,
+    expansion: Callable[..., Node] | None = None,
+    has_row: bool = True,
+    across_channels: bool = False,
+) -> None:
+    """Adds a kind without a window. It has that ``cost`` for each channel: ``across_channels``, each of its input's."""
+    KINDS[name] = Kind(
+        plain=plain,
+        shape=shape,
+        reach=lambda node: (0, 0),
+        gradient=gradient,
+        cost=lambda node: cost * (node.inputs[0] if across_channels else node).channels,
+        in_place=in_place,
+        row=name if has_row else None,
+        formula=formula,
+        expansion=expansion,
+    )
 
 
 def common_level(node: Node) -> int:

@@ -9,10 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.grad import conv2d_weight
 
-from ..graph import Kind, Node, Operand, is_per_sample, step
+from ..graph import KINDS, Kind, Node, Operand, is_per_sample, step
 from .rules import common_level, group_size
-
-KINDS: dict[str, Kind] = {}
 
 
 def _define(
