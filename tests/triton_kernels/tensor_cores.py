@@ -15,7 +15,11 @@ class TensorCores(TorchDispatchMode):
             return tensor.to(self.dtype).float()
         return (tensor.view(torch.int32) & -(2**13)).view(torch.float32)  # TF32 drops the last bits without rounding
 
+    @staticmethod
+    def is_product(func):
+        return "convolution" in func.name() or func.name().endswith("mm")
+
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if "convolution" in func.name() or func.name().endswith("mm"):
+        if self.is_product(func):
             args = tree_map_only(torch.Tensor, self._narrowed, args)
         return func(*args, **(kwargs or {}))
