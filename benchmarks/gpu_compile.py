@@ -1,4 +1,4 @@
-"""``python -m benchmarks.gpu_compile`` compiles the network's Triton kernels without a GPU, and lists what each needs.
+"""``python -m benchmarks.gpu_compile`` compiles the networks' Triton kernels without a GPU, and lists what each needs.
 
 It fails if a kernel does not compile, or needs more shared memory than a consumer card has.
 """
@@ -19,14 +19,14 @@ from benchmarks.launches import Launch, recorded
 from benchmarks.machine_code import resources
 from benchmarks.suites.network import scene
 from cassi_fast.models.ldm_dun import LDMDUN
-from cassi_fast.models.tep_net import TEPNet
+from cassi_fast.models.registry import NETWORKS
 
 SHARED_MEMORY = 99 * 1024
 PRECISIONS = ("tf32", "float32", "bfloat16", "float16")
 MODELS: dict[str, Callable[[], Any]] = {
+    **NETWORKS,
     "ldm-dun": lambda: LDMDUN(2),
     "variants": lambda: LDMDUN(2, prior="last", merge="two-step-gelu", encoder="plain", projection="corrected-gap"),
-    "tep-net": TEPNet,
 }
 
 

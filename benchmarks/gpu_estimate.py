@@ -1,4 +1,4 @@
-"""``python -m benchmarks.gpu_estimate`` ranks LDM-DUN's kernels by the time that they might take on an H100.
+"""``python -m benchmarks.gpu_estimate`` ranks a network's kernels by the time that they might take on an H100.
 
 It needs no GPU. It is a model that has never been calibrated: use it to compare kernels and changes, and take none of
 its times for a measurement. For each launch it joins the limits of latency, issue rate, the L1 cache and memory.
@@ -23,6 +23,7 @@ import cassi_fast as cf
 from benchmarks.gpu_compile import AbsentGPU, compile_kernel, cubin_of
 from benchmarks.launches import Launch, recorded
 from benchmarks.machine_code import Place, disassembled, resources, walk
+from cassi_fast.models.registry import NETWORKS
 
 MHZ, MULTIPROCESSORS, BYTES_PER_MICROSECOND, LAUNCH_MICROSECONDS = 1755, 132, 2.8e6, 1.5
 REGISTERS, WARPS, SHARED_BYTES, PROGRAMS = 65536, 64, 233472, 32  # of one multiprocessor
@@ -43,9 +44,11 @@ class Estimate:
     counts: collections.Counter[str] | None = None  # of warp instructions
 
 
-def launches_of(batch: int, dtype: torch.dtype, *, training: bool, size: int = 256, stages: int = 3) -> list[Launch]:
+def launches_of(
+    batch: int, dtype: torch.dtype, *, training: bool, size: int = 256, stages: int = 3, network: str = "ldm-dun"
+) -> list[Launch]:
     camera, truth = cf.CASSI(torch.rand(size, size), bands=28), torch.rand(batch, 28, size, size)
-    model, y = cf.LDMDUN(stages), camera(truth)
+    model, y = NETWORKS[network](stages=stages), camera(truth)
     for _ in range(2):  # the first call also makes tables
         with recorded() as launches:
             with torch.autocast("cpu", dtype, dtype is not torch.float32), torch.set_grad_enabled(training):
@@ -112,6 +115,7 @@ def estimate(launch: Launch) -> Estimate:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu_estimate", description=__doc__)
+    parser.add_argument("--network", choices=NETWORKS, default="ldm-dun")
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--training", action="store_true", help="the loss and its gradients")
     parser.add_argument("--dtype", choices=("float32", "bfloat16", "float16"), default="float32")
@@ -120,7 +124,9 @@ def main() -> None:
     torch.set_flush_denormal(True)  # the tensors hold anything
     triton.runtime.driver.set_active(AbsentGPU(90))
 
-    launches = launches_of(options.batch, getattr(torch, options.dtype), training=options.training)
+    launches = launches_of(
+        options.batch, getattr(torch, options.dtype), training=options.training, network=options.network
+    )
     start = _processor_seconds()
     kernels = {id(compile_kernel(launch)) for launch in launches if launch.kernel}
     compiling = _processor_seconds() - start

@@ -49,9 +49,11 @@ def parts(out: str) -> dict[str, dict[str, Job]]:
     benchmark = ["benchmarks", "--device", "cuda", "--out", out]
     sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--target-processes=application-only"]
     unpooled = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}  # a pool would hide a read beyond a tensor's end
+    apart = [f"--ignore={KERNEL_TESTS}/test_{name}.py" for name in ("gpu", "lrdun")]
     single = {
-        "test-kernels": [*pytest, KERNEL_TESTS, f"--ignore={KERNEL_TESTS}/test_gpu.py", "tests/models/test_tep_net.py"],
+        "test-kernels": [*pytest, KERNEL_TESTS, *apart, "tests/models/test_tep_net.py"],
         "test-network": [*pytest, f"{KERNEL_TESTS}/test_gpu.py"],
+        "test-lrdun": [*pytest, f"{KERNEL_TESTS}/test_lrdun.py"],
         "test-rest": [*pytest, "-m", "gpu", "tests/physics", "tests/solvers"],
         "test-training": [*pytest, "-m", "gpu", "tests/training"],
         "kernel-times": ["benchmarks.gpu.kernel_times", out],
@@ -60,7 +62,7 @@ def parts(out: str) -> dict[str, dict[str, Job]]:
         "network": [*benchmark, "network", "--no-compile"],
         "bfloat16": [*benchmark, "network", "--only", "3 stages, 10 × 256 × 256, bfloat16"],
         "operations": [*benchmark, "operations", "--no-compile"],
-        **{suite.replace("_", "-"): [*benchmark, suite] for suite in ("physics", "solvers", "tep_net")},
+        **{suite.replace("_", "-"): [*benchmark, suite] for suite in ("physics", "solvers", "tep_net", "lrdun")},
     }
     sanitize = {
         tool: Job(info, [*sanitizer, f"--tool={tool}"], environment=unpooled) for tool in ("memcheck", "racecheck")

@@ -11,9 +11,8 @@ from cassi_fast.workflows.tuning import tune_method
 def main() -> None:
     command, out, training = sys.argv[1], Path(sys.argv[2]), sys.argv[3:] == ["training"]
     found = []
-    for result in (
-        run_checks(training=training) if command == "info" else tune_method(network="ldm-dun", training=training)
-    ):
+    checks = run_checks(training=training, networks=["ldm-dun"])
+    for result in checks if command == "info" else tune_method(network="ldm-dun", training=training):
         print(result, flush=True)
         found.append(result._asdict())
         report.add(out, command, "training" if training else "inference", found)

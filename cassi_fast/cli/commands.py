@@ -32,6 +32,7 @@ def reconstruct(
     method: o.Method = None,
     weights: o.Weights = None,
     stages: o.Stages = None,
+    scaling: o.Scaling = None,
     network: o.Network = None,
     model: o.Model = None,
     iterations: Annotated[int | None, o.option(o.METHOD, "The most iterations of a training-free method.")] = None,
@@ -51,7 +52,8 @@ def reconstruct(
     **rig: Any,
 ) -> None:
     """Recover the cube behind each measurement. FILE:NAME picks a variable in any file."""
-    arguments = o.passed_on(locals()) | {"model": o.keywords(model)}
+    arguments: dict[str, Any] = o.passed_on(locals()) | {"model": o.keywords(model, scaling)}
+    del arguments["scaling"]
     with logging_to_terminal(), nullcontext() if arguments.pop("wait") else cassi_fast.compiling_in_background():
         cassi_fast.reconstruct_files(**arguments)
 
@@ -131,6 +133,7 @@ def evaluate(
     method: o.Method = None,
     weights: o.Weights = None,
     stages: o.Stages = None,
+    scaling: o.Scaling = None,
     network: o.Network = None,
     model: o.Model = None,
     device: o.Device = None,
@@ -153,8 +156,8 @@ def evaluate(
 
     With only --mask, or on a TSA_simu_data folder, the cubes are scenes: each is measured, reconstructed and scored.
     """
-    arguments: dict[str, Any] = locals() | {"model": o.keywords(model)}
-    del arguments["format"]
+    arguments: dict[str, Any] = locals() | {"model": o.keywords(model, scaling)}
+    del arguments["format"], arguments["scaling"]
     with logging_to_terminal(stderr=format != "table"):
         try:
             _print_scores(cassi_fast.evaluate(**arguments), format)

@@ -16,7 +16,10 @@ def _version(package: str) -> str:
 
 def info(
     check: Annotated[bool, typer.Option(help="Compare the kernels with their plain PyTorch definitions.")] = True,
-    training: Annotated[bool, typer.Option("--training", help="Check the network's gradients too.")] = False,
+    training: Annotated[bool, typer.Option("--training", help="Check the networks' gradients too.")] = False,
+    network: Annotated[
+        list[str] | None, typer.Option(help="Check only this network (default: all of ours).", metavar="NAME")
+    ] = None,
 ) -> None:
     """Show the versions, the hardware and the backends in use, and check each backend on this machine."""
     import torch
@@ -39,7 +42,7 @@ def info(
         print(f"{name:12}{value}", flush=True)
 
     failed = []
-    for result in run_checks(training=training) if check else ():
+    for result in run_checks(training=training, networks=network) if check else ():
         verdict = "ok" if result.passed else "FAILED"
         print(f"{verdict:12}{result.work}, {result.kernels} kernels: {result.finding}", flush=True)
         if not result.passed:

@@ -53,9 +53,9 @@ def value_of(text: str) -> Any:
     return values[0] if len(values) == 1 and not text.startswith("[") else values
 
 
-def keywords(settings: list[str] | None) -> dict[str, Any]:
+def keywords(settings: list[str] | None, scaling: str | None = None) -> dict[str, Any]:
     """A model's keywords from ``NAME=VALUE``. Its two lists are written as in the other options."""
-    found = {}
+    found: dict[str, Any] = {} if scaling is None else {"scaling": scaling}
     for setting in settings or ():
         name, separator, text = setting.partition("=")
         if not separator:
@@ -110,10 +110,14 @@ Peak = Annotated[float | None, option(CUBES, "The value that stands for 1 (defau
 CubeCrop = Annotated[Any, crop_option(CUBES, "the scenes")]
 Method = Annotated[
     str | None,
-    option(METHOD, "ldm-dun, tep-net, spectral-tv, gap-tv, admm-tv or twist (default: the best that fits).", "NAME"),
+    option(METHOD, "spectral-tv, gap-tv, admm-tv, twist or a network (default: the best that fits).", "NAME"),
 ]
 Weights = Annotated[Path | None, option(METHOD, "A checkpoint, ours or a published one.", "FILE")]
 Stages = Annotated[int | None, option(METHOD, "The stages of a published checkpoint that does not record them.")]
+Scaling = Annotated[
+    Literal["none", "peak", "mean"] | None,
+    option(METHOD, "How frames are scaled for a published checkpoint that does not record it."),
+]
 Network = Annotated[str | None, option(METHOD, "The class of your own network in --weights.", "MODULE:CLASS")]
 Model = Annotated[list[str] | None, option(METHOD, "A keyword of it that the file does not record.", "NAME=VALUE")]
 Device = Annotated[str | None, option(METHOD, "cpu, cuda, cuda:1… (default: a GPU if there is one).", "NAME")]

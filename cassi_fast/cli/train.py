@@ -10,7 +10,7 @@ from cassi_fast.training.recipe import PATH_FIELDS, Recipe, read_recipe
 
 from .options import keywords, value_of
 
-MODEL_FLAGS = ("stages", "bands", "step", "axis", "offsets", "wavelengths")
+MODEL_FLAGS = ("stages", "scaling", "bands", "step", "axis", "offsets", "wavelengths")
 PANELS = {"network": "Model", "data": "Data", "epochs": "Optimisation", "precision": "Machine"}
 
 

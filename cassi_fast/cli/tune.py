@@ -12,8 +12,9 @@ def tune(
     method: o.Method = None,
     weights: o.Weights = None,
     stages: o.Stages = None,
+    scaling: o.Scaling = None,
     network: Annotated[
-        str | None, o.option(o.METHOD, "ldm-dun, tep-net or MODULE:CLASS; it needs no weights.", "NAME")
+        str | None, o.option(o.METHOD, "One of ours, such as ldm-dun, or MODULE:CLASS; it needs no weights.", "NAME")
     ] = None,
     model: Annotated[list[str] | None, o.option(o.METHOD, "A keyword of that network.", "NAME=VALUE")] = None,
     device: Annotated[str, o.option(o.METHOD, "cuda, cuda:1…", "NAME")] = "cuda",
@@ -23,7 +24,8 @@ def tune(
     training: Annotated[bool, typer.Option("--training", help="Tune the network's gradients too.")] = False,
 ) -> None:
     """Time each operation's tilings, and its plain PyTorch definition, on your GPU, and keep the fastest."""
-    arguments: dict[str, Any] = locals() | {"model": o.keywords(model)}
+    arguments: dict[str, Any] = locals() | {"model": o.keywords(model, scaling)}
+    del arguments["scaling"]
     from cassi_fast.ops.gpu import records
     from cassi_fast.ops.gpu.operation import DEFAULT, PLAIN
     from cassi_fast.workflows.tuning import tune_method

@@ -58,7 +58,7 @@ class Reconstructor:
 
     Args:
         camera: later changes to its mask are followed.
-        method: "ldm-dun", "tep-net", "spectral-tv", "gap-tv", "admm-tv", "twist" or "pnp". By default the network in
+        method: "spectral-tv", "gap-tv", "admm-tv", "twist", "pnp" or a network's name. By default the network in
             ``weights``; without them the starter weights if they fit the camera and no ``options`` are given; and
             otherwise "spectral-tv".
         weights: a checkpoint's path, or any module with ``forward(y, camera)``. It runs in evaluation mode. Later

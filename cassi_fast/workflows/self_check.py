@@ -1,13 +1,13 @@
 """Compares each backend that this machine has with the plain definitions in float64."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from cassi_fast.models.ldm_dun import LDMDUN
+from cassi_fast.models.registry import NETWORKS, build, find_network, keywords_of
 from cassi_fast.ops import backends, total_variation
 from cassi_fast.ops.gpu import guard
 from cassi_fast.ops.physics.launch import cuda_module_problem
@@ -15,7 +15,7 @@ from cassi_fast.physics.camera import CASSI
 from cassi_fast.physics.gap import GAPStep
 
 BANDS, HEIGHT, WIDTH = 28, 24, 40
-TOLERANCE, TF32_TOLERANCE = 1e-4, 3e-3  # rounding to TF32 costs the network about 5e-4
+TOLERANCE, TF32_TOLERANCE = 1e-4, 3e-3  # rounding to TF32 costs LDM-DUN about 5e-4
 
 Work = Callable[[Tensor, CASSI], list[Tensor]]
 
@@ -40,10 +40,11 @@ def _total_variation(cube: Tensor, camera: CASSI) -> list[Tensor]:
     return [total_variation.denoise(cube[0], cube.new_full((BANDS,), 0.1), [0.25] * 5, out=torch.empty_like(cube[0]))]
 
 
-def _network(gradients: bool) -> Work:
+def _network(name: str, gradients: bool) -> Work:
+    network = find_network(name)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        weights = LDMDUN(stages=2, bands=BANDS)
+        weights = build(network, {"bands": BANDS} | ({"stages": 2} if "stages" in keywords_of(network) else {}))
 
     def run(cube: Tensor, camera: CASSI) -> list[Tensor]:
         model = copy.deepcopy(weights).to(cube.device, cube.dtype).requires_grad_(gradients)
@@ -92,8 +93,9 @@ def _checks(name: str, work: Work, gpu_tolerance: float) -> Iterator[Check]:
         yield compared("Triton", card, "triton", gpu_tolerance)
 
 
-def run_checks(*, training: bool = False) -> Iterator[Check]:
-    """On a GPU, first each operation by itself. ``training`` adds the network's gradients."""
+def run_checks(*, training: bool = False, networks: Sequence[str] | None = None) -> Iterator[Check]:
+    """On a GPU, first each operation by itself. ``training`` adds the gradients of the ``networks``."""
     yield from _checks("camera", _camera, TOLERANCE)
     yield from _checks("total variation", _total_variation, TOLERANCE)
-    yield from _checks("network", _network(training), TF32_TOLERANCE)  # on a GPU it runs in TF32 by default
+    for name in networks or NETWORKS:
+        yield from _checks(name, _network(name, training), TF32_TOLERANCE)  # on a GPU it runs in TF32 by default

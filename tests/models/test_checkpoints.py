@@ -22,6 +22,7 @@ def small(kind=cf.LDMDUN, **settings):
 MODELS = {
     "ldm-dun": lambda: cf.LDMDUN(1, bands=4, width=8, shared=1, step=-1, axis="height", scaling="peak"),
     "warm start": lambda: cf.WarmStarted(small(), iterations=3, momentum=0.5, cycles=(0.2, 0.2)),
+    "lrdun": lambda: cf.LRDUN(1, bands=4, rank=2, width=4, scaling="peak", spectral_step="sum"),
     "tep-net": lambda: cf.TEPNet(2, offsets=[0, 1.5, 2.25, 4], wavelengths=[450, 500, 550, 600], shuffle_groups=4),
 }
 

@@ -1,5 +1,6 @@
 import copy
 
+import numpy as np
 import pytest
 import safetensors.torch
 import scipy.io
@@ -7,10 +8,11 @@ import torch
 
 import cassi_fast as cf
 from benchmarks.lrdun import Reference
+from cassi_fast.cli import main
 from cassi_fast.models.lrdun.published import from_published, published_names
 from cassi_fast.ops.network.orthonormal import by_reflections
 from tests.golden import lrdun as golden
-from tests.tools import relative_error, validation_case
+from tests.tools import patchwork, relative_error, validation_case
 
 
 def published_gradients(model):
@@ -107,6 +109,40 @@ def test_an_unknown_published_file_has_to_be_told_its_scaling(tmp_path):
     assert (model.config.scaling, model.config.offsets[-1], model.config.spectral_step) == ("peak", 27, "sum")
     with pytest.raises(ValueError, match="has 3 stages"):
         cf.load(path, 6, scaling="none")
+
+
+def test_the_commands_take_a_published_file_and_fine_tune_it(tmp_path, monkeypatch):
+    def run(command):
+        with pytest.raises(SystemExit) as ending:
+            main(command.split())
+        assert ending.value.code == 0
+
+    monkeypatch.chdir(tmp_path)
+    tensors, camera = Reference(1, bands=12).state_dict(), cf.CASSI(torch.rand(16, 16), 12)
+    y = camera(patchwork(12, 16, 16))
+    safetensors.torch.save_file(tensors, "theirs.safetensors")
+    np.save("mask.npy", camera.mask), np.save("frame.npy", y)
+    run("reconstruct frame.npy --mask mask.npy --weights theirs.safetensors --scaling peak --no-picture --out cube.tif")
+    expected = cf.reconstruct(y, camera, weights=from_published(tensors, scaling="peak"))
+    assert relative_error(cf.io.read_cube("cube.tif").data, expected) < 1e-5
+
+    recipe = "--synthetic 1 --crop 16 --epochs 1 --epoch-samples 4 --workers 0"
+    run(f"train --start-from theirs.safetensors --scaling peak {recipe} --out run")
+    tuned = cf.load("run/model.safetensors")
+    assert (type(tuned), tuned.config.scaling) == (cf.LRDUN, "peak")
+    assert 0 < relative_error(tuned.start.mix, tensors["init_x.weight"]) < 0.1
+
+
+def test_it_learns():
+    camera, truth = cf.CASSI(torch.rand(16, 16), 6), patchwork(6, 16, 16)[None]
+    model, losses = cf.LRDUN(1, bands=6, rank=3, width=8), []
+    optimiser = torch.optim.Adam(model.parameters(), 3e-3, fused=True)
+    for _ in range(40):
+        optimiser.zero_grad()
+        losses.append(model.loss(camera(truth), camera, truth))
+        losses[-1].backward()
+        optimiser.step()
+    assert losses[-1] < losses[0] / 4
 
 
 @pytest.mark.parametrize(

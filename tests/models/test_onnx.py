@@ -8,6 +8,7 @@ from tests.tools import relative_error
 CASES = {
     "gap step": lambda: (cf.GAPStep(), {}),
     "fractional gap step": lambda: (cf.GAPStep(), {"step": 0.5, "axis": "height"}),
+    "lrdun": lambda: (cf.LRDUN(1, bands=3, rank=2, width=2), {}),
     "warm-started tep-net": lambda: (cf.WarmStarted(cf.TEPNet(1, bands=3, width=16, blocks=1), iterations=12), {}),
     "ldm-dun": lambda: (cf.LDMDUN(1, bands=3, width=8), {}),
 }

@@ -42,10 +42,9 @@ def shrink_the_benchmarks(scale):
 
     compare = timing.compare
     timing.compare = lambda *given, **options: compare(*given, **options | {"seconds": 0, "min_rounds": 1})
-    from benchmarks.suites import network, tep_net
+    from benchmarks.suites import lrdun, network, tep_net
     from cassi_fast.models import registry
     from cassi_fast.ops.gpu import tuning
-    from cassi_fast.workflows import self_check
     from tests.rehearsal import tiny
 
     def small(work):
@@ -53,11 +52,11 @@ def shrink_the_benchmarks(scale):
 
     tuning.CALLS = 1
     network.HEADLINE.update({name: small(work) for name, work in network.HEADLINE.items()})
-    for works in (network.WORK["cuda"], tep_net.WORK):
+    for works in (network.WORK["cuda"], tep_net.WORK, lrdun.WORK):
         works[:] = map(small, works)
     if scale != "whole":
         network.models = lambda stages: (tiny.Ours(), tiny.Reference())
-        self_check.LDMDUN = registry.NETWORKS["ldm-dun"] = tiny.Ours
+        registry.NETWORKS["ldm-dun"] = tiny.Ours
     if scale == "quick":
         torch.compile = lambda function, **options: function
 

@@ -68,7 +68,7 @@ def test_a_network_in_the_current_folder_goes_through_the_commands(in_a_project,
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--network mst", "ldm-dun, tep-net or MODULE:CLASS"),
+        ("--network mst", "ldm-dun, tep-net"),
         ("--network my_project.py:Mine", "such as"),
         ("--network my_porject:Mine", "No module named 'my_porject'"),
         ("--network my_project:Yours", "subclass of torch.nn.Module, got None"),

@@ -16,10 +16,11 @@ def triton_backend():
 
 
 @pytest.mark.parametrize("training", [False, True])
-def test_nothing_keeps_the_model_out_of_a_cuda_graph(training):
-    launches = launches_of(1, torch.float32, training=training, size=16, stages=2)
+@pytest.mark.parametrize("network", ["ldm-dun", "lrdun"])
+def test_nothing_keeps_the_model_out_of_a_cuda_graph(network, training):
+    launches = launches_of(1, torch.float32, training=training, size=16, stages=2, network=network)
     assert any(launch.kernel for launch in launches)
-    assert not [launch.name for launch in launches if launch.name in WAITS_FOR_THE_HOST]
+    assert not [launch.name for launch in launches if launch.name in WAITS_FOR_THE_HOST or "linalg_qr" in launch.name]
 
 
 def test_the_list_sees_the_host():

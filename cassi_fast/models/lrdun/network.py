@@ -23,7 +23,8 @@ from .config import LRDUNConfig
 from .factors import Factors, back_projected
 from .priors import SpatialPrior, SpectralPrior
 
-FIRST_SPECTRAL_RATE, FIRST_SPATIAL_RATE = 1e-4, 0.05
+# A larger first step would leave the spectra nearly parallel, and their QR sensitive to rounding.
+FIRST_SPECTRAL_RATE, FIRST_SPATIAL_RATE = 1e-6, 0.01
 
 
 def _unnarrowed(like: Tensor) -> torch.autocast:
