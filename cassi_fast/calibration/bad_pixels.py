@@ -17,7 +17,7 @@ from cassi_fast.physics.camera import CASSI, flat_field
 from cassi_fast.physics.checks import four_axes
 from cassi_fast.solvers.exposure import PATCH
 
-from .correction import lengthwise
+from .correction import lengthwise, whole_step
 from .pattern import local_mean
 
 CELL = 16  # pixels across, of a square whose usual deviation is measured
@@ -46,7 +46,7 @@ def bad_pixels(y: Tensor, valid: Tensor, camera: CASSI) -> Tensor:
     y, valid, flat = (lengthwise(image, camera).contiguous() for image in (y, valid, flat_field(camera)[0].abs()))
     if min(y.shape) < CELL:  # too few pixels to tell what is usual
         return lengthwise(torch.zeros_like(valid), camera)
-    step, kept = max(1, round(max(camera.offsets) / max(camera.bands - 1, 1))), valid
+    step, kept = whole_step(camera), valid
     for _ in range(PASSES):
         y, flat = y * kept, flat * kept
         deviations = _deviations(y, flat, [step * count for count in range(1, NEAR + 2)], 1)

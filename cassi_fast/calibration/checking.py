@@ -9,7 +9,7 @@ from cassi_fast.ops.backends import backend
 from cassi_fast.physics.camera import CASSI
 
 from .correction import Correction, laid_lengthwise, lengthwise
-from .fitting import Fit, direction, fitted, gain, moved, nudges, pruned, refined
+from .fitting import Fit, direction, fitted, gain, moved, nudges, promise, pruned, refined
 from .left_out import STRIP, Frame, Trial
 from .pattern import local_mean
 from .searching import located, refuse_another_step, refuse_if_absent, refuse_light_beyond
@@ -21,7 +21,8 @@ PLAIN = 0.05  # a mask with less contrast has no pattern to go by
 GLARE = 3.0  # times the 99th percentile: such pixels would upset the scale, and are no loss
 SHALLOW = 0.7  # a pattern with less of its contrast is out of place, or blurred
 UNBLURRED = 0.9  # and one with more is not blurred
-SUSPICIOUS = 0.02  # the gain that a small change has to promise
+PROMISING = 0.006  # the gain that a small change has to promise, to be tried
+SUSPICIOUS = 0.02  # and that it has to give then
 SHARPER = 0.015  # or the share by which it has to raise the pattern's correlation
 CLEAR = 0.04  # the gain for which a correction is made
 
@@ -74,14 +75,15 @@ def _checked(frame: Frame, known: Correction) -> Finding | None:
     look = Trial(frame, rows_for(frame, min(max(LOOK_PIXELS, frame.y.numel() // 12), FIT_PIXELS), fewest=2))
     if look.count < FEWEST or not look.y.any():
         return None
-    given = Fit.of(look, Correction())
+    errors, slopes = look.rough_slopes()
+    given = Fit(Correction(), errors)
     if known and _depth_of(look, known) > SHALLOW / 2:  # a pedestal that is yet to be found flattens the pattern
         kept = Fit.of(look, known)
         if gain(given.errors, kept.errors).share > 0:
             return finding_of(look, given, _with_pedestal(look, kept))
 
     is_shallow = _depth_of(look, Correction()) < SHALLOW
-    if not is_shallow and not _is_suspicious(look, given):
+    if not is_shallow and not _is_suspicious(look, given, slopes):
         refuse_another_step(frame, given.correction, len(look.y))
         return finding_of(look, given, given)
 
@@ -90,7 +92,11 @@ def _checked(frame: Frame, known: Correction) -> Finding | None:
     if start is None:
         refuse_if_absent(frame)
         return finding_of(trial, given, given)
-    fit = fitted(trial, Fit.of(trial, start))
+    fit = Fit.of(trial, start) if start else given
+    if not is_shallow:  # a look at few pixels is often wrong, which the fit's first round shows
+        fit = refined(trial, fit, nudges(trial), rounds=1)
+    if is_shallow or gain(given.errors, fit.errors).exceeds(SUSPICIOUS / 2, errors=2):
+        fit = fitted(trial, fit)
     refuse_another_step(frame, fit.correction, len(trial.y))
     refuse_light_beyond(frame, fit.correction, 2 * len(trial.y))
     if not pattern_agrees(trial, fit.correction):
@@ -98,18 +104,20 @@ def _checked(frame: Frame, known: Correction) -> Finding | None:
     return finding_of(trial, given, if_clear(trial, given, fit))
 
 
-def _is_suspicious(look: Trial, given: Fit) -> bool:
-    """Whether a small change helps. The pattern rules most out without a solve, but hardly shows the last two."""
+def _is_suspicious(look: Trial, given: Fit, slopes: list[Tensor]) -> bool:
+    """Whether a small change helps. The pattern and the rough slopes clear most frames without a further solve."""
     sizes, likeness = nudges(look), look.likeness(given.correction)
     gains = {
         name: max(look.likeness(moved(given.correction, {name: sizes[name]}, side)) for side in (1, -1)) - likeness
         for name in ("across", "turn", "tilt")
         if name in sizes
     }
-    if max(gains.values()) > SHARPER * abs(likeness):
-        return True
+    is_sharper = max(gains.values()) > SHARPER * abs(likeness)
+    if not is_sharper and promise(given.errors, slopes) < PROMISING:
+        return False
     step = direction(look, given, [*(name for name in gains if gains[name] > 0), "along", "pedestal"])
-    return gain(given.errors, look.errors(moved(given.correction, step))).exceeds(SUSPICIOUS, errors=2)
+    gained = gain(given.errors, look.errors(moved(given.correction, step)))
+    return gained.exceeds(SUSPICIOUS / 2, errors=1) if is_sharper else gained.exceeds(SUSPICIOUS, errors=2)
 
 
 def pattern_agrees(trial: Trial, correction: Correction) -> bool:

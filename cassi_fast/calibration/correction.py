@@ -145,6 +145,11 @@ def lengthwise(images: Tensor, camera: CASSI) -> Tensor:
     return images.mT if camera.axis == "height" else images
 
 
+def whole_step(camera: CASSI) -> int:
+    """The distance at which the pixels of a row see most nearly the same light."""
+    return max(1, round(max(camera.offsets) / max(camera.bands - 1, 1)))
+
+
 def laid_lengthwise(camera: CASSI) -> CASSI:
     """The camera of `lengthwise` frames, with a float32 mask of four axes in the scene's layout."""
     mask = lengthwise(camera.window_mask(), camera).detach().float().contiguous()

@@ -74,8 +74,8 @@ def fitted(trial: Trial, start: Fit, but: str | None = None) -> Fit:
     return polished(trial, pruned(trial, refined(trial, fit, names), names[::-1]))
 
 
-def refined(trial: Trial, fit: Fit, names: Collection[str]) -> Fit:
-    for _ in range(ROUNDS):
+def refined(trial: Trial, fit: Fit, names: Collection[str], rounds: int = ROUNDS) -> Fit:
+    for _ in range(rounds):
         step = direction(trial, fit, names)
         before, fit = fit, best(trial, fit, [moved(fit.correction, step, length) for length in (1, 2.2)])
         if fit is before:
@@ -102,6 +102,11 @@ def direction(trial: Trial, fit: Fit, names: Collection[str]) -> dict[str, float
     return {}
 
 
+def promise(errors: Tensor, slopes: list[Tensor]) -> float:
+    """The gain if errors changed in proportion to ``slopes``."""
+    return gain(errors, errors + _step(errors, slopes) @ torch.stack(slopes)).share
+
+
 def best(trial: Trial, fit: Fit, others: list[Correction]) -> Fit:
     for other in others:
         if gain(fit.errors, errors := trial.errors(other)).share > 0:
@@ -124,11 +129,18 @@ def pruned(trial: Trial, fit: Fit, names: Collection[str]) -> Fit:
     """Without the parameters that are tiny or implausible, or make no clear difference."""
     for name in names:
         if value := getattr(fit.correction, name):
-            errors = trial.errors(simpler := moved(fit.correction, {name: -value}))
+            simpler = Fit.of(trial, moved(fit.correction, {name: -value}))
             # Too low a black level leaves pixels below zero. Without any, it only makes up for the solver's smoothing.
             is_unseen = name == "pedestal" and value < 0 <= trial.frame.y.min()
-            if is_unseen or abs(value) < TINY * nudges(trial)[name] or not gain(errors, fit.errors).exceeds(WORTHWHILE):
-                fit = Fit(simpler, errors)
+            if name in ("turn", "tilt"):  # they blur the mask, which can help where a scene defeats the solver
+                is_unseen = trial.likeness(simpler.correction) > trial.likeness(fit.correction)
+            if name == "tilt":  # for light from one end of the spectrum it is the same as a shift, which is simpler
+                drop = math.tan(math.radians(value)) * max(trial.frame.offsets) / 2
+                shifts = [moved(simpler.correction, {"across": drop}, share) for share in (-0.8, -0.4, 0.4, 0.8)]
+                simpler = best(trial, simpler, shifts)
+            is_tiny = abs(value) < TINY * nudges(trial)[name]
+            if is_unseen or is_tiny or not gain(simpler.errors, fit.errors).exceeds(WORTHWHILE):
+                fit = simpler
     return fit
 
 

@@ -13,7 +13,7 @@ from cassi_fast.solvers import Solver, View
 from cassi_fast.solvers.exposure import TYPICAL_BRIGHTNESS, brightness, divisor, filled
 from cassi_fast.solvers.methods import SpectralTV
 
-from .correction import Correction
+from .correction import Correction, whole_step
 from .pattern import Pattern, flat_of
 
 LEFT_OUT = 0.125  # of the pixels
@@ -85,9 +85,31 @@ class Trial:
 
     def errors(self, correction: Correction) -> Tensor:
         """By how much the cube from the other pixels misses each left-out one."""
+        return self._solved(correction)[1]
+
+    def rough_slopes(self) -> tuple[Tensor, list[Tensor]]:
+        """The errors of the camera as given, and the shapes of their changes with a shift, turn, tilt or pedestal.
+
+        That takes one solve. The cube would take up what a change has in common with the pixels a step away.
+        """
+        (cube, errors), mask, rows = self._solved(Correction()), self.frame.mask, self._strips.flatten()
+        (height, width), offsets = mask.shape[1:], torch.tensor(self.frame.offsets)
+        down = (mask[:, (rows + 1).clamp_max(height - 1)] - mask[:, (rows - 1).clamp_min(0)]) / 2
+        (right,) = torch.gradient(mask[:, rows], dim=2)
+        turned = down * (torch.arange(width) - width / 2) - right * (rows[:, None] - height / 2)
+        tilted = cube * (offsets - offsets.max() / 2)[:, None, None]
+        pairs = (down, cube), (right, cube), (turned, cube), (down, tilted)
+        changes = torch.stack([self.frame.camera.with_mask(slope[None])(light) for slope, light in pairs])
+        step, flat = whole_step(self.frame.camera), self.flat(Correction())
+        if offsets.max() > 0:
+            changes -= (changes.roll(step, 2) + changes.roll(-step, 2)) / 2
+        pedestal = 1 - flat / ((flat.roll(step, 1) + flat.roll(-step, 1)) / 2).clamp_min(flat.mean() / 20)
+        return errors, [*changes[:, self._hidden], pedestal[self._hidden]]
+
+    def _solved(self, correction: Correction) -> tuple[Tensor, Tensor]:
         camera = self._camera(correction)
         cube = self._solver([View(camera, (self._filled[None] - correction.pedestal) / self._scale, self._shown[None])])
-        return (camera(cube) * self._scale + correction.pedestal - self.y)[self._hidden]
+        return cube, (camera(cube) * self._scale + correction.pedestal - self.y)[self._hidden]
 
     def blind_errors(self) -> Tensor:
         """Those of the neighbours' mean, which knows no camera."""
