@@ -17,6 +17,7 @@ FAULTS: dict[str, dict[str, float]] = {
     "by 1 along": {"right": 1},
     "by 0.7 across and 0.6 along": {"down": 0.7, "right": -0.6},
     "mask turned by 1°": {"turn": 1},
+    "mask larger by 0.5%": {"scale": 0.005},
     "dispersion tilted by 1°": {"tilt": -1},
     "pedestal of 5%": {"pedestal": 0.05},
     "pedestal of −3%": {"pedestal": -0.03},

@@ -109,7 +109,7 @@ def _is_suspicious(look: Trial, given: Fit, slopes: list[Tensor]) -> bool:
     sizes, likeness = nudges(look), look.likeness(given.correction)
     gains = {
         name: max(look.likeness(moved(given.correction, {name: sizes[name]}, side)) for side in (1, -1)) - likeness
-        for name in ("across", "turn", "tilt")
+        for name in ("across", "turn", "scale", "tilt")
         if name in sizes
     }
     is_sharper = max(gains.values()) > SHARPER * abs(likeness)

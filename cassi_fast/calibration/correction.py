@@ -37,6 +37,7 @@ class Correction:
         mix_up: what had happened to the mask's file, such as "transposed".
         across, along: how many pixels further down and to the right the mask lies.
         turn, tilt: the clockwise angles of the mask and of the dispersion, in degrees.
+        scale: the share by which the mask's image is larger, about its middle.
         spread_across, spread_along: the variance of the mask's further blur, in square pixels.
         pedestal: the level that the frame has without light, in its units.
     """
@@ -46,6 +47,7 @@ class Correction:
     along: float = 0.0
     turn: float = 0.0
     tilt: float = 0.0
+    scale: float = 0.0
     spread_across: float = 0.0
     spread_along: float = 0.0
     pedestal: float = 0.0
@@ -61,6 +63,7 @@ class Correction:
                 self.across or self.along
             ),
             f"the mask is turned by {self.turn:+.2f}°": self.turn,
+            f"the mask's image is {abs(self.scale):.2%} {'larger' if self.scale > 0 else 'smaller'}": self.scale,
             f"the dispersion is tilted by {self.tilt:+.2f}°": self.tilt,
             f"the blur is σ = {blurs[0]:.2f} pixels across and {blurs[1]:.2f} along": any(blurs),
             f"the frame has a pedestal of {self.pedestal:.3g}": self.pedestal,
@@ -77,17 +80,16 @@ class Correction:
 
         Its ``blind`` pixels include those that see the mask beyond the edge of its file.
         """
-        if not self.optics:
-            return camera
-        # Blur that is only along the dispersion is the bands' width, which the mask serves as well, and faster.
-        in_mask = 0.0 if self.spread_across else self.spread_along
-        moved = replace(self, tilt=0.0, spread_across=0.0, spread_along=in_mask).folded_into(camera)
-        blurs = zip(camera.optics.blur or (0.0, 0.0), (self.spread_across, self.spread_along - in_mask), strict=True)
-        blur = [_blur_of(_spread_of(sigma) + spread) if spread else sigma for sigma, spread in blurs]
-        return moved.with_optics(tilt=(camera.optics.tilt or 0) + self.tilt, blur=blur)
+        # Blur that is only along the dispersion is the bands' width, which the mask serves as well. A tilt has to stay
+        # in the mask too: as optics it would interpolate the shifted mask a second time, which costs up to 4 dB.
+        if not self.spread_across:
+            return self.folded_into(camera)
+        blurs = zip(camera.optics.blur or (0.0, 0.0), (self.spread_across, self.spread_along), strict=True)
+        moved = replace(self, spread_across=0.0, spread_along=0.0).folded_into(camera)
+        return moved.with_optics(blur=[_blur_of(_spread_of(sigma) + spread) for sigma, spread in blurs])
 
     def folded_into(self, camera: CASSI) -> CASSI:
-        """`applied_to` for methods that take no optics: the blur and the tilt act on the mask, but not on the scene."""
+        """`applied_to` for methods that take no optics: the blur acts on the mask, but not on the scene."""
         if not self.optics:
             return camera
         samples = [self.rows_of(mask, camera.offsets) for mask in laid_lengthwise(camera).mask]
@@ -126,7 +128,7 @@ class Correction:
     def _sampled(self, mask: Tensor, offsets: Sequence[float], rows: Tensor, beyond: float | None = None) -> Tensor:
         """Linear interpolation is what a pixel does with a sharp edge. ``beyond`` the file, the default is the mean."""
         _, height, width = mask.shape
-        cosine, sine = math.cos(math.radians(self.turn)), math.sin(math.radians(self.turn))
+        cosine, sine = (part(math.radians(self.turn)) / (1 + self.scale) for part in (math.cos, math.sin))
         down = rows[:, None] - (height - 1) / 2 - self.across
         right = torch.arange(width, device=mask.device) - (width - 1) / 2 - self.along
         grid = torch.stack([(cosine * right + sine * down) * 2 / width, (cosine * down - sine * right) * 2 / height], 2)

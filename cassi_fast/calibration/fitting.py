@@ -51,6 +51,7 @@ def nudges(trial: Trial) -> dict[str, float]:
         "across": 0.12,
         "along": 0.12,
         "turn": math.degrees(0.2 / (max(trial.frame.mask.shape[1:]) / 2)),
+        "scale": 0.2 / (max(trial.frame.mask.shape[1:]) / 2),
         "spread_across": 0.08,
         "spread_along": 0.08,
         "pedestal": 0.01 * float(trial.y.abs().mean()),
@@ -71,7 +72,10 @@ def fitted(trial: Trial, start: Fit, but: str | None = None) -> Fit:
     readings += [replace(found, along=-found.along), replace(found, along=0.0, spread_along=between)]
     fit = best(trial, fit, readings)
     fit = best(trial, fit, [moved(fit.correction, {"across": change}) for change in (-0.25, 0.25)])
-    return polished(trial, pruned(trial, refined(trial, fit, names), names[::-1]))
+    fit = refined(trial, fit, names)
+    # In a small bright area a turn and a tilt can cancel, so that neither can be dropped alone.
+    fit = best(trial, fit, [replace(fit.correction, turn=0.0, tilt=0.0, scale=0.0)])
+    return polished(trial, pruned(trial, fit, names[::-1]))
 
 
 def refined(trial: Trial, fit: Fit, names: Collection[str], rounds: int = ROUNDS) -> Fit:
@@ -132,8 +136,6 @@ def pruned(trial: Trial, fit: Fit, names: Collection[str]) -> Fit:
             simpler = Fit.of(trial, moved(fit.correction, {name: -value}))
             # Too low a black level leaves pixels below zero. Without any, it only makes up for the solver's smoothing.
             is_unseen = name == "pedestal" and value < 0 <= trial.frame.y.min()
-            if name in ("turn", "tilt"):  # they blur the mask, which can help where a scene defeats the solver
-                is_unseen = trial.likeness(simpler.correction) > trial.likeness(fit.correction)
             if name == "tilt":  # for light from one end of the spectrum it is the same as a shift, which is simpler
                 drop = math.tan(math.radians(value)) * max(trial.frame.offsets) / 2
                 shifts = [moved(simpler.correction, {"across": drop}, share) for share in (-0.8, -0.4, 0.4, 0.8)]
@@ -147,10 +149,10 @@ def pruned(trial: Trial, fit: Fit, names: Collection[str]) -> Fit:
 def _side(trial: Trial, correction: Correction, name: str, size: float) -> float:
     """Which way to nudge. Interpolation has a kink at each whole pixel, and a slope says nothing of its other side."""
     value = getattr(correction, name)
-    if name not in ("across", "along", "turn", "tilt"):
+    if name not in ("across", "along", "turn", "tilt", "scale"):
         return 1
     if value % 1:
-        return math.copysign(1, value if name in ("turn", "tilt") else 0.5 - value % 1)
+        return math.copysign(1, 0.5 - value % 1 if name in ("across", "along") else value)
     return max((1, -1), key=lambda side: trial.likeness(moved(correction, {name: size}, side)))
 
 

@@ -88,7 +88,7 @@ class Trial:
         return self._solved(correction)[1]
 
     def rough_slopes(self) -> tuple[Tensor, list[Tensor]]:
-        """The errors of the camera as given, and the shapes of their changes with a shift, turn, tilt or pedestal.
+        """The errors of the camera as given, and the shapes of their changes with each parameter but the blur.
 
         That takes one solve. The cube would take up what a change has in common with the pixels a step away.
         """
@@ -96,9 +96,10 @@ class Trial:
         (height, width), offsets = mask.shape[1:], torch.tensor(self.frame.offsets)
         down = (mask[:, (rows + 1).clamp_max(height - 1)] - mask[:, (rows - 1).clamp_min(0)]) / 2
         (right,) = torch.gradient(mask[:, rows], dim=2)
-        turned = down * (torch.arange(width) - width / 2) - right * (rows[:, None] - height / 2)
+        below, beside = rows[:, None] - height / 2, torch.arange(width) - width / 2
+        turned, scaled = down * beside - right * below, down * below + right * beside
         tilted = cube * (offsets - offsets.max() / 2)[:, None, None]
-        pairs = (down, cube), (right, cube), (turned, cube), (down, tilted)
+        pairs = (down, cube), (right, cube), (turned, cube), (scaled, cube), (down, tilted)
         changes = torch.stack([self.frame.camera.with_mask(slope[None])(light) for slope, light in pairs])
         step, flat = whole_step(self.frame.camera), self.flat(Correction())
         if offsets.max() > 0:

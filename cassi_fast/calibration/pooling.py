@@ -13,7 +13,7 @@ from .correction import Correction
 from .fitting import Fit, best, fitted
 from .left_out import Trial
 
-MOST_FRAMES = 8  # more take longer, and six numbers need no more
+MOST_FRAMES = 8  # more take longer, and seven numbers need no more
 
 
 class _Pool(Trial):

@@ -17,6 +17,7 @@ from .pattern import local_mean
 
 GROUP = 4  # rows. The scatter between such groups gives the errors
 PITCHES = 360 / np.arange(45, 181)  # from 8 pixels down to 2
+APART = 6  # pixels at which even a coarse mask's copies differ
 RIDGE = 0.02  # neighbouring copies of a coarse mask are nearly alike
 
 
@@ -60,6 +61,8 @@ def spread_of(
     """Within ``reach`` of the ``middle``, where the ``mask`` has the frame's rows. None if the mask does not show."""
     chosen = bright_strips(y, rows, STRIP).flatten()
     y, valid, mask = (image[chosen[: len(chosen) // GROUP * GROUP]] for image in (y, valid.float(), mask))
+    if mask.std(0).mean() < mask.std() / 3:  # stripes: every row would err alike
+        return None
     places = np.arange(middle - reach - 2, middle + reach + 3)
     canvas = pad(mask - local_mean(mask), (int(places[-1]), y.shape[1] - mask.shape[1] - int(places[0])))
     copies = CASSI(torch.ones_like(y), offsets=-places, tilt=tilt or None).adjoint(canvas)
@@ -68,6 +71,9 @@ def spread_of(
     weights = valid / (level.abs() + level.abs().mean() + 1e-20)
     copies = copies.mul_(level.clamp_min(0) * weights).flatten(1)
     normal = (copies @ copies.T).double()
+    likeness = normal / (normal.diagonal()[:, None] * normal.diagonal()).sqrt().clamp_min(1e-20)
+    if likeness.triu(APART).abs().max() > 0.6:  # a mask that repeats itself cannot tell those places apart
+        return None
     normal.diagonal().add_(RIDGE * normal.diagonal().mean() + 1e-20)
     detail = ((y - level) * weights).flatten()
     light = torch.linalg.solve(normal, (copies @ detail).double())

@@ -6,15 +6,17 @@ from scipy import ndimage
 FINE = 4
 
 
-def capture(scene, mask, offsets, *, down=0, right=0, turn=0, tilt=0, blur=0, width=0, pedestal=0, photons=None):
-    """The frame of a scene (L, H, W) through a mask (H, W) that is displaced, and turned clockwise by ``turn`` degrees.
+def capture(
+    scene, mask, offsets, *, down=0, right=0, turn=0, scale=0, tilt=0, blur=0, width=0, pedestal=0, photons=None
+):
+    """The frame of a scene (L, H, W) through a mask (H, W) that is displaced, scaled, and turned clockwise.
 
-    ``tilt`` is the dispersion's clockwise angle, ``blur`` the lens's σ, and ``width`` that of a band in pixels.
+    ``tilt`` is the dispersion's angle in degrees, ``blur`` the lens's σ, and ``width`` that of a band in pixels.
     ``pedestal`` is a share of the brightest pixel, at which there are ``photons``.
     """
     scene, mask, offsets = np.asarray(scene, "f4"), np.asarray(mask, "f4"), np.asarray(offsets, float)
     cosine, sine = np.cos(np.radians(turn)), np.sin(np.radians(turn))
-    back, centre = np.array([[cosine, -sine], [sine, cosine]]), (np.array(mask.shape) * FINE - 1) / 2
+    back, centre = np.array([[cosine, -sine], [sine, cosine]]) / (1 + scale), (np.array(mask.shape) * FINE - 1) / 2
     origin = centre - back @ (centre + FINE * np.array([down, right]))
     aperture = ndimage.affine_transform(_enlarged(mask), back, origin, order=1, mode="grid-wrap")
 

@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from scipy import ndimage
 
 import cassi_fast as cf
 from cassi_fast.calibration import check_camera, checking
@@ -42,6 +43,7 @@ def test_the_rig_without_faults_is_the_camera():
         ({"down": 0.7, "right": -0.6}, {"across": 0.7, "along": -0.6}),
         ({"down": -3}, {"across": -3}),
         ({"turn": 1}, {"turn": 1}),
+        ({"scale": 0.012}, {"scale": 0.012}),
         ({"tilt": -1}, {"tilt": -1}),
         ({"pedestal": 0.05}, {"pedestal": 0.05}),
         ({"pedestal": -0.03}, {"pedestal": -0.03}),
@@ -53,6 +55,7 @@ def test_the_default_finds_a_fault_and_wins_back_its_loss(caplog, faults, expect
     correction = vars(reconstructor.reports[0].correction).copy()
     assert correction.pop("mix_up") is None
     assert correction.pop("pedestal") / 4095 / shot().max() == pytest.approx(expected.get("pedestal", 0), abs=0.005)
+    assert correction["scale"] == pytest.approx(expected.get("scale", 0), abs=0.002)
     assert correction == pytest.approx({name: expected.get(name, 0) for name in correction}, abs=0.12)
     assert "the camera was corrected" in caplog.text
     # A displaced mask is another random mask, with its own luck.
@@ -108,6 +111,48 @@ def test_a_camera_that_does_not_belong_to_the_frame_is_refused(camera, cause):
     with pytest.raises(cf.CameraMismatch, match=f"{cause}.*check=False"):
         cf.reconstruct(shot(), camera)
     assert cf.reconstruct(shot(), camera, check=False, iterations=2).isfinite().all()
+
+
+@pytest.mark.parametrize(("bands", "step"), [(23, 1), (8, 22 / 7)])
+def test_a_wrong_step_is_refused_through_a_coarse_mask_too(bands, step):
+    mask = ndimage.gaussian_filter(MASK, 0.6)
+    with pytest.raises(cf.CameraMismatch, match="12 bands at step 2"):
+        found(shot(mask=mask), cf.CASSI(mask, bands, step))
+
+
+def test_too_small_a_step_is_refused_with_a_continuous_spectrum():
+    with pytest.raises(cf.CameraMismatch, match=r"dispersed by 0 to 11 pixels.*\+2[123]"):
+        found(shot(width=2)[:, :-11], cf.CASSI(MASK, BANDS, step=1))
+
+
+def test_a_mask_that_repeats_itself_shows_no_light_beyond_the_bands():
+    mask = np.tile(MASK[:, :16], 6)
+    assert found(shot(mask=mask, down=0.5), cf.CASSI(mask, BANDS)).across == pytest.approx(0.5, abs=0.1)
+
+
+def test_no_frame_can_show_a_reversed_dispersion():
+    torch.testing.assert_close(cf.CASSI(MASK, BANDS, step=-2)(SCENE.flip(0)), CAMERA(SCENE))
+
+
+@pytest.mark.parametrize("cut", [False, True])
+def test_a_camera_with_optics_is_checked(cut):
+    camera, faults = CAMERA.with_optics(blur=0.5, tilt=1, band_width=2, cut=cut), {"blur": 0.5, "tilt": 1, "width": 2}
+    right, moved = (
+        shot(down=down, **faults)[:, 11 : 11 + WIDTH] if cut else shot(down=down, **faults) for down in (0, 2)
+    )
+    assert not found(right, camera)
+    assert found(moved, camera).across == pytest.approx(2, abs=0.1)
+
+
+def test_a_lenss_blur_is_taken_out_of_the_cube_too():
+    y = shot(blur=0.8)
+    correction = found(y)
+    assert correction.applied_to(CAMERA).optics.blur == pytest.approx((0.8, 0.8), abs=0.15)
+    true, folded = (
+        cf.reconstruct(y, form(CAMERA), method="spectral-tv")
+        for form in (correction.applied_to, correction.folded_into)
+    )
+    assert psnr(true) > psnr(folded) + 0.5
 
 
 def test_a_continuous_spectrum_is_not_taken_for_a_wrong_step():
