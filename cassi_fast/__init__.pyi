@@ -28,6 +28,7 @@ from .physics.shearing import roll_bands as roll_bands
 from .physics.shearing import shear as shear
 from .physics.shearing import unshear as unshear
 from .physics.side_camera import SideCamera as SideCamera
+from .reconstruction import Alignment as Alignment
 from .reconstruction import Reconstructor as Reconstructor
 from .reconstruction import calibrate as calibrate
 from .reconstruction import reconstruct as reconstruct

@@ -32,7 +32,10 @@ def choose_runner(
     options: dict[str, Any],
     device: torch.device,
     store: Fresh,
+    *,
+    plain: bool,
 ) -> Runner:
+    """``plain`` frames come one view at a time, and without a start."""
     if method is not None and method not in METHODS:
         raise ValueError(f"expected one of the methods {', '.join(METHODS)}, got {method!r}")
     if weights is None and stages is not None:
@@ -48,7 +51,7 @@ def choose_runner(
         if any(tensor.device != device for tensor in tensors_of(model)):
             model = copy.deepcopy(model).to(device)  # the caller's stays where it is
         return Learned(model, camera, store.inference(model, camera))
-    wants_starter = method == "ldm-dun" or (method is None and not options and bands_share_a_pattern(camera))
+    wants_starter = method == "ldm-dun" or (method is None and plain and not options and bands_share_a_pattern(camera))
     if wants_starter and (starter := starter_for(camera, device, store)):
         return starter if method else Default(camera, starter)
     if method in NETWORKS:

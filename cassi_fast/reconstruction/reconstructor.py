@@ -1,48 +1,52 @@
-"""`reconstruct`, and its pipeline: check the input, scale the mask, check the camera, run the method, report."""
+"""`reconstruct`, and its pipeline: check the input, scale the masks, check the cameras, align, run a method, report."""
 
 import contextlib
 import functools
 import logging
-from typing import Any, Literal, TypeVar
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cassi_fast.calibration import Correction, Finding, check_camera, without_bad_pixels
+from cassi_fast.calibration import Finding
 from cassi_fast.ops.backends import existing_device
 from cassi_fast.ops.replay import tensors_of
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.solvers import Progress, View
+from cassi_fast.solvers.problem import Camera
 
-from .checks import check_is_camera, checked_frames, scaled_masks
+from .alignment import Aligner, Follower
+from .checking import Check, Checker
+from .checks import scaled_masks
 from .choosing import Weights, choose_runner
 from .inference import Fresh, Kept
 from .reports import Report
 from .runners import Learned
+from .views import checked_cameras, checked_views
 
 Array = TypeVar("Array", Tensor, np.ndarray)
-Check = bool | Literal["once"] | None
+Valid = Tensor | np.ndarray | Sequence[Tensor | np.ndarray | None] | None
 
 PRECISIONS = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
-log = logging.getLogger(__name__)
-
 
 def reconstruct(
-    y: Array,
-    camera: CASSI,
+    y: Array | Sequence[Array],
+    camera: CASSI | Sequence[Camera],
     *,
     method: str | None = None,
     weights: Weights | None = None,
     stages: int | None = None,
     check: Check = None,
-    valid: Tensor | np.ndarray | None = None,
+    valid: Valid = None,
     progress: Progress | None = None,
     **options: Any,
 ) -> Array:
     """The cube x behind the measurement ``y``, in its units: ``camera(x) ≈ y``. NumPy in, NumPy out.
 
+    Lists of measurements and cameras are views of one scene, such as ``[y1, y2, rgb]`` and ``[coded1, coded2, side]``.
     The arguments are those of `Reconstructor` and of calling one. The last file's model is kept for the next call.
 
     >>> camera = CASSI(torch.rand(16, 16), bands=4)
@@ -57,7 +61,8 @@ class Reconstructor:
     """A method that is set up once for a camera, and then called on any number of measurements.
 
     Args:
-        camera: later changes to its mask are followed.
+        camera: or a list of them for several views of each scene, of which the first is a `CASSI`. Later changes to
+            the masks are followed.
         method: "spectral-tv", "gap-tv", "admm-tv", "twist", "pnp" or a network's name. By default the network in
             ``weights``; without them the starter weights if they fit the camera and no ``options`` are given; and
             otherwise "spectral-tv".
@@ -67,6 +72,9 @@ class Reconstructor:
         check: whether to check the camera against each frame, correct it where the evidence is clear, and raise
             `CameraMismatch` if it does not belong to the frame. By default that is done unless a method or weights are
             named. With "once", optics that one frame has shown are kept for all later ones that they fit.
+        sequence: whether the frames, within a batch and from call to call, are one recording. The camera is then
+            checked against the first of them only.
+        temporal: such a sequence, in which each frame also builds on the cube of the last, unless there is a cut.
         device: where to compute. By default a given model's device, or else a GPU if there is one.
         precision: "float32", "float16" or "bfloat16", for a network or denoiser. By default, as autocast says.
         options: the settings of a training-free method, such as ``iterations`` and ``weight``.
@@ -80,91 +88,123 @@ class Reconstructor:
 
     def __init__(
         self,
-        camera: CASSI,
+        camera: CASSI | Sequence[Camera],
         *,
         method: str | None = None,
         weights: Weights | None = None,
         stages: int | None = None,
         check: Check = None,
+        sequence: bool = False,
+        temporal: bool = False,
         device: torch.device | str | None = None,
         precision: str | torch.dtype | None = None,
         **options: Any,
     ) -> None:
-        check_is_camera(camera)
+        self._cameras = first, *others = checked_cameras(camera)
+        assert isinstance(first, CASSI)
         if precision not in (None, *PRECISIONS, *PRECISIONS.values()):
             raise ValueError(f"expected one of the precisions {', '.join(PRECISIONS)}, got {precision!r}")
         if check not in (None, True, False, "once"):
             raise ValueError(f"expected check to be True, False or 'once', got {check!r}")
-        self.camera = camera
-        self._check = method is None and weights is None if check is None else check
-        self._known = Correction()
-        self.device = _device(device, camera, weights)
+        self.camera, self._first, self._temporal = camera, first, temporal
+        self.device = _device(device, first, weights)
         self._precision = PRECISIONS[precision] if isinstance(precision, str) else precision
-        self._runner = choose_runner(camera, method, weights, stages, options, self.device, self._store)
+        self._runner = choose_runner(
+            first, method, weights, stages, options, self.device, self._store, plain=not (others or temporal)
+        )
         self.method, self.model = self._runner.method, self._runner.model
+        if others and not self._runner.takes_views:
+            raise ValueError(f"expected one view for {self.method}, which takes no more, got {1 + len(others)}")
+        if temporal and not self._runner.takes_start:
+            raise ValueError(f"expected a method that can build on the last frame, got {self.method}")
+
+        checks, sequence = method is None and weights is None if check is None else check, sequence or temporal
+        level = logging.WARNING if check is None else logging.INFO  # nobody asked for a correction
+        optics = self._runner.takes_optics
+        self._checkers = [Checker(checks, sequence=sequence, optics=optics, level=level) for _ in self._cameras]
+        self._aligner = Aligner(trusted=check is False, remembers=sequence or check == "once")
+        self._follower = Follower()
+        self._together = 1 if checks or others or temporal else self._runner.frames_at_once(self.device)
         self.reports: list[Report] = []
         chosen = {"method": method, "weights": None if weights is None else self.model, "check": check}
-        self._arguments = {"camera": camera, "precision": precision, "device": self.device, **chosen, **options}
+        chosen |= {"sequence": sequence, "temporal": temporal, "precision": precision, "device": self.device}
+        self._arguments = {"camera": camera, **chosen, **options}
 
     @property
     def methods_used(self) -> list[str]:
         """The method behind each cube of the last call. The default gives a frame with spectral lines to "gap-tv"."""
         return [report.method for report in self.reports]
 
+    def restart(self) -> None:
+        """Makes the next frame the first of a new sequence."""
+        self._follower = Follower()
+        for checker in self._checkers:
+            checker.restart()
+
     @torch.no_grad()
-    def __call__(
-        self, y: Array, *, valid: Tensor | np.ndarray | None = None, progress: Progress | None = None
-    ) -> Array:
+    def __call__(self, y: Array | Sequence[Array], *, valid: Valid = None, progress: Progress | None = None) -> Array:
         """The float32 cubes (B, L, H, W), on the device that ``y`` is on.
 
         Args:
-            y: plain band sums (B, H, W') of any real dtype, in any units. The batch may be left out.
+            y: plain band sums (B, H, W') of any real dtype, in any units. The batch may be left out. For a list of
+                cameras this is a list too, in which a side camera has images (B, C, h, w) of any size.
             valid: false at detector pixels to leave out, such as dead or saturated ones: (H, W') or (B, H, W').
+                For a list of cameras it is a list, with None for a view that has no such pixels.
             progress: called as ``progress(done, total)``.
         """
-        frames, usable = checked_frames(y, valid, self.camera)
-        masks, mask_scales = scaled_masks(self.camera, len(frames), self._runner.mask_peaks, self.device)
-        cubes = frames.new_empty(len(frames), self.camera.bands, *self.camera.scene_shape)
-        steps, together = self._runner.steps, 1 if self._check else self._runner.frames_at_once(self.device)
+        as_list = isinstance(self.camera, list | tuple)
+        batches = checked_views(y, valid, self._cameras, as_list)
+        count, steps = len(batches[0].y), self._runner.steps
+        masks = [
+            scaled_masks(camera, count, self._runner.mask_peaks, self.device) if isinstance(camera, CASSI) else None
+            for camera in self._cameras
+        ]
+        cubes = batches[0].y.new_empty(count, self._first.bands, *self._first.scene_shape)
         reports: list[Report] = []
 
-        def advance_from(frame: int, done: int, _: int) -> None:
+        def advance_from(frame: int, done: int, total: int) -> None:
             if progress:
-                progress(frame * steps + done, len(frames) * steps)
+                progress(frame * steps + done * steps // total, count * steps)
 
-        for first in range(0, len(frames), together):
-            part = slice(first, first + together)
-            mask_part = part if len(masks) > 1 else slice(1)
-            advance = functools.partial(advance_from, first)
-            frame, kept = frames[part].to(self.device), usable[part].to(self.device)
-            frame, kept, camera, finding = self._corrected(frame, kept, self.camera.with_mask(masks[mask_part]))
-            with self.autocast():
-                result, method = self._runner([View(camera, frame, kept)], None, advance)
-            residuals = (frame - camera(result)).mul_(kept).to(frames.device)
-            if not result.div_(mask_scales[mask_part]).sum((2, 3)).isfinite().all():
-                raise ValueError(f"expected finite values from {method}, got NaN or infinity")
-            cubes[part] = result
-            reports += [Report.of(method, finding, *pair) for pair in zip(frame, residuals, strict=True)]
+        for first in range(0, count, self._together):
+            part, advance = slice(first, first + self._together), functools.partial(advance_from, first)
+            scaled = [_scaled(batch, own, part, self.device) for batch, own in zip(batches, masks, strict=True)]
+            cubes[part], more = self._run(*zip(*scaled, strict=True), advance, cubes.device)
+            reports += more
             if self.model is not None:
-                advance(len(result), 1)
+                advance(len(more), 1)
 
         self.reports = reports
-        cubes = cubes if y.ndim == 3 else cubes[0]
-        return cubes if isinstance(y, Tensor) else cubes.numpy()
+        given: Any = y[0] if as_list else y
+        cubes = cubes if given.ndim == 3 else cubes[0]
+        return cubes if isinstance(given, Tensor) else cubes.numpy()  # type: ignore[return-value]
 
-    def _corrected(self, y: Tensor, valid: Tensor, camera: CASSI) -> tuple[Tensor, Tensor, CASSI, Finding | None]:
-        """The frame without its pedestal, its usable pixels, the camera that really took it, and the evidence."""
-        y, valid = without_bad_pixels(y, valid, camera)
-        finding = check_camera(y[0], valid[0], camera, self._known) if self._check else None
-        if finding is None or not (correction := finding.correction):
-            return y, valid, camera, finding
-        was_asked_for = self._arguments["check"] is not None
-        log.log(logging.INFO if was_asked_for else logging.WARNING, "the camera was corrected: %s", finding)
-        if self._check == "once":
-            self._known = correction.optics
-        camera = correction.applied_to(camera) if self._runner.takes_optics else correction.folded_into(camera)
-        valid = valid if camera.blind is None else valid & ~camera.blind
-        return (y - correction.pedestal).mul_(valid), valid, camera, finding
+    def _run(
+        self, views: Sequence[View], units: Sequence[Tensor], progress: Progress, home: torch.device
+    ) -> tuple[Tensor, list[Report]]:
+        """The pipeline, for views whose masks were divided by ``units``. The reports' residuals go ``home``."""
+        findings: Sequence[Finding | None]
+        checked = zip(self._checkers, views, strict=True)
+        views, findings = zip(*(checker(view) for checker, view in checked), strict=True)
+        with torch.autocast(self.device.type, enabled=False):
+            start = self._follower.start(views[0]) if self._temporal else None
+            aligned = self._aligner(views, units, start)
+        views = [views[0], *(view for view, _ in aligned)]
+        with self.autocast():
+            cubes, method = self._runner(views, start, progress)
+        if not (cubes.sum((2, 3), keepdim=True) / units[0]).isfinite().all():
+            raise ValueError(f"expected finite values from {method}, got NaN or infinity")
+        if self._temporal:
+            self._follower.keep(cubes)
+
+        def reported(index: int, **more: Any) -> list[Report]:
+            camera, y, valid = views[index]
+            residuals = (y - camera(cubes)).mul_(valid).to(home)
+            return [Report.of(method, findings[index], *pair, **more) for pair in zip(y, residuals, strict=True)]
+
+        others = tuple(reported(index, alignment=alignment)[0] for index, (_, alignment) in enumerate(aligned, 1))
+        reports = reported(0, followed=start is not None, others=others)
+        return cubes.div_(units[0]), reports
 
     @torch.no_grad()
     def as_published(self, y: Tensor) -> Tensor:
@@ -172,7 +212,7 @@ class Reconstructor:
         if not isinstance(self._runner, Learned) or self._runner.scales_by_peak:
             return self(y)
         with self.autocast():
-            return self._runner.inference(y[None].to(self.device), self.camera.mask.to(self.device))[0].to(y.device)
+            return self._runner.inference(y[None].to(self.device), self._first.mask.to(self.device))[0].to(y.device)
 
     def __getstate__(self) -> dict[str, Any]:
         return self._arguments
@@ -193,6 +233,15 @@ class _OneCall(Reconstructor):
     """Nobody gets to see or change its model, so that can be kept."""
 
     _store = Kept()
+
+
+def _scaled(batch: View, masks: tuple[Tensor, Tensor] | None, part: slice, device: torch.device) -> tuple[View, Tensor]:
+    """Some of a batch on the device, through its scaled ``masks`` if it has any, and what those were divided by."""
+    view = View(batch.camera, batch.y[part].to(device), batch.valid[part].to(device))
+    if masks is None:
+        return view, view.y.new_ones(())
+    mask, unit = (tensor[part] if len(tensor) > 1 else tensor for tensor in masks)
+    return view._replace(camera=batch.shot.with_mask(mask)), unit
 
 
 def _device(device: torch.device | str | None, camera: CASSI, weights: Weights | None) -> torch.device:

@@ -10,6 +10,7 @@ from cassi_fast.models.interface import config_of, uncompiled
 from cassi_fast.models.registry import NETWORKS
 from cassi_fast.models.warm_start import WarmStarted
 from cassi_fast.physics.camera import CASSI
+from cassi_fast.physics.side_camera import SideCamera
 from cassi_fast.solvers import DEFAULT_METHOD, METHODS, Method, Progress, Solver, View
 from cassi_fast.solvers.exposure import TYPICAL_BRIGHTNESS, Range, brightness, divisor, eased_divisor, filled, peak
 
@@ -46,7 +47,12 @@ class TrainingFree(Runner):
     takes_views = takes_start = takes_optics = True
 
     def __init__(self, settings: Method) -> None:
-        self.method, self.steps, self._solver = settings.name, settings.iterations, Solver(settings)
+        self.method, self.steps, self._settings = settings.name, settings.iterations, settings
+        self._solvers: dict[tuple[bool, bool], Solver] = {}
+
+    def _solver(self, is_guided: bool, follows: bool) -> Solver:
+        settings = self._settings.guided() if is_guided else self._settings
+        return self._solvers.setdefault((is_guided, follows), Solver(settings.following() if follows else settings))
 
     def __call__(
         self, views: Sequence[View], start: Tensor | None = None, progress: Progress | None = None
@@ -55,7 +61,9 @@ class TrainingFree(Runner):
         level = brightness(y, camera, valid)[0]
         scale = divisor(level, TYPICAL_BRIGHTNESS)
         scaled = [view._replace(y=view.y / scale) for view in (View(camera, filled(y, valid), valid), *views[1:])]
-        return self._solver(scaled, progress).mul_(scale * (level > 0))[None], self.method
+        solver = self._solver(any(isinstance(view.camera, SideCamera) for view in views), start is not None)
+        cube = solver(scaled, None if start is None else start[0].div_(scale), progress)
+        return cube.mul_(scale * (level > 0))[None], self.method
 
 
 def method_name(model: nn.Module) -> str:

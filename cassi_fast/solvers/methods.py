@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from torch.nn.functional import avg_pool2d, interpolate
 from cassi_fast.ops import band_mixing, total_variation
 
 from .exposure import PATCH, TYPICAL_BRIGHTNESS
-from .problem import Problem, Term
+from .problem import Problem, Term, cosines
 from .solver import Method, State, constant, tuned
 
 # Four of Chambolle's steps of size 1/4: what scikit-image does in the "5 iterations" that GAP-TV is usually run with.
@@ -151,6 +151,10 @@ class SpectralTV(Method):
         if self.components is not None:
             self._require("components", whole=True)
 
+    def guided(self) -> Self:
+        """The image settles most of what the prior would have to guess."""
+        return replace(self, weight=0.4 * self.weight, shrinkage=0.0)
+
     def kept(self, bands: int) -> int:
         return min(bands, self.components or max(self.fewest, round(self.share * bands)))
 
@@ -182,8 +186,9 @@ class SpectralTV(Method):
         It is lower at dim pixels, which mostly see stray light, and where the neighbourhood stays unexplained.
         """
         usual = term.gram.mean()
-        size = excess.abs().mul_(term.inverse.sign())[None, None]
-        noise = interpolate(avg_pool2d(size, self.noise_patch, ceil_mode=True), excess.shape, mode="bilinear")[0, 0]
+        size = excess.abs().mul_(term.inverse.sign()).view(1, -1, *excess.shape[-2:])
+        patches = avg_pool2d(size, self.noise_patch, ceil_mode=True)
+        noise = interpolate(patches, excess.shape[-2:], mode="bilinear").view_as(excess)
         trust = term.gram.clamp_max(usual).sqrt_().mul_(self.hardest_pull / usual)
         return trust.div_(noise.div_(self.noise * usual.sqrt()).add_(1))
 
@@ -191,6 +196,5 @@ class SpectralTV(Method):
 @constant
 def _cosine_transforms(bands: int, kept: int, shrinkage: float, device: torch.device) -> tuple[Tensor, Tensor]:
     """The first rows of the orthonormal DCT-II along the bands, and the way back after shrinking each component."""
-    k, band = torch.arange(kept, dtype=torch.float64), torch.arange(bands, dtype=torch.float64)
-    analysis = torch.nn.functional.normalize(torch.cos(math.pi / bands * k[:, None] * (band + 0.5)))
+    k, analysis = torch.arange(kept, dtype=torch.float64), cosines(bands, kept, torch.device("cpu"), torch.float64)
     return analysis.to(device, torch.float32), (analysis.T / (1 + shrinkage * k**2)).to(device, torch.float32)

@@ -1,17 +1,23 @@
 """The views of a scene, and what a solver needs of them: one data term for each."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from cassi_fast.physics.camera import CASSI, as_seen, flat_field
 from cassi_fast.physics.side_camera import SideCamera
 
 from .exposure import usual_peak
+from .noise import variance
 
 Camera = CASSI | SideCamera
+
+SMOOTH = 5  # cosine components describe a patch without detail
+SHOT_SLACK, SIDE_SLACK = 25.0, 80.0  # a penalty over the noise's standard deviation, where ΦΦᵀ is 1
 
 
 class View(NamedTuple):
@@ -59,10 +65,10 @@ class Term(NamedTuple):
 
     def back_project(self, cube: Tensor, image: Tensor, *, out: Tensor) -> Tensor:
         """cube + Φᵀimage."""
-        camera = self.camera
-        if isinstance(camera, SideCamera):
-            return torch.add(cube, camera.adjoint(image), out=out)
-        return camera.back_project(cube[None], image[None], out=out[None])[0]
+        if isinstance(self.camera, SideCamera):
+            torch.addmm(cube.flatten(1), tensor_of(self.camera).T, image.flatten(1), out=out.flatten(1))
+            return out
+        return self.camera.back_project(cube[None], image[None], out=out[None])[0]
 
 
 class Problem(NamedTuple):
@@ -79,15 +85,63 @@ class Problem(NamedTuple):
 
 
 def terms_of(views: Sequence[View], penalty: float, dim: float) -> list[Term]:
-    """For views of one sample. Pixels with less than the share ``dim`` of the largest ΦΦᵀ count for less."""
-    # The row sums of |Φ||Φ|ᵀ: ΦΦᵀ itself for one shot with whole offsets, and a safe bound on it for anything else.
-    magnitudes = [with_tensor(view.camera, tensor_of(view.camera).abs()) for view in views]
-    seen = sum(magnitude.adjoint(torch.ones_like(view.y[0])) for magnitude, view in zip(magnitudes, views, strict=True))
+    """For views of one sample. Pixels with less than the share ``dim`` of the largest ΦΦᵀ count for less.
+
+    Several views contradict each other by their noise, so each gets a further penalty that grows with its own.
+    """
+
+    def term(camera: Camera, y: Tensor, valid: Tensor, gram: Tensor, slack: Tensor | float = 0.0) -> Term:
+        return Term(camera, y, gram, valid / (gram + (penalty + slack)).clamp_min(_dim_level(gram, dim)))
+
+    if len(views) == 1:
+        return [term(views[0].camera, views[0].y[0], views[0].valid[0], views[0].shot.gram_bound()[0])]
+
+    shots, sides = ([view for view in views if isinstance(view.camera, kind)] for kind in (CASSI, SideCamera))
+    shares = 1 + len(sides)  # the shots together are at most one whole projection, and so is each side image
+    deviations = [_deviation(view) for view in shots]
+    # Among shots alone the cleanest is taken at its word, as a single one is.
+    least = 0.0 if sides else min(float(deviation.mean()) for deviation in deviations)
+    slacks = [SHOT_SLACK * deviation * (1 - least / deviation.mean().clamp_min(1e-20)) for deviation in deviations]
+    # Weighted row sums of |Φ||Φ|ᵀ bound the shots' joint ΦΦᵀ, whatever their optics. A noisy one counts less in them.
+    firmness = [1 / (1 + slack.mean()) for slack in slacks]
+    magnitudes = [view.shot.with_mask(view.shot.mask.abs()) for view in shots]
+    seen = sum(
+        camera.adjoint(view.valid[0] * firm) for camera, view, firm in zip(magnitudes, shots, firmness, strict=True)
+    )
     terms = []
-    for magnitude, (camera, y, valid) in zip(magnitudes, views, strict=True):
-        gram = magnitude(seen)
-        terms.append(Term(camera, y[0], gram, valid[0] / (gram + penalty).clamp_min(_dim_level(gram, dim))))
+    for magnitude, view, slack, firm in zip(magnitudes, shots, slacks, firmness, strict=True):
+        gram = shares / firm * magnitude(seen)
+        terms.append(term(view.camera, view.y[0], view.valid[0], gram, slack * view.shot.gram().mean()))
+    for view in sides:
+        camera, y, valid, noise = _orthonormal(view)
+        terms.append(term(camera, y, valid, torch.full_like(y, shares), SIDE_SLACK * noise.sqrt()))
     return terms
+
+
+def _deviation(view: View) -> Tensor:
+    """The standard deviation of a shot's noise at each pixel, if its ΦΦᵀ were 1."""
+    camera = view.shot
+    spectra = cosines(camera.bands, SMOOTH, view.y.device)[:, :, None, None].expand(-1, -1, *camera.scene_shape)
+    return (variance(view.y[0], view.valid[0], camera(spectra)) / camera.gram().mean()).sqrt()
+
+
+def _orthonormal(side: View) -> tuple[SideCamera, Tensor, Tensor, Tensor]:
+    """The same evidence in channels whose ΦΦᵀ is 1: their camera, image, valid pixels and variance."""
+    image, valid = side.y[0], side.valid[0].all(0)
+    # Detail shows in all the channels, and noise does not.
+    patterns = [torch.cat([torch.ones_like(image[:1]), image[:c], image[c + 1 :]]) for c in range(len(image))]
+    noise = torch.stack([variance(channel, valid, others) for channel, others in zip(image, patterns, strict=True)])
+    mixtures, strengths, rows = torch.linalg.svd(tensor_of(side.camera), full_matrices=False)
+    distinct = strengths > 1e-3 * strengths[0]
+    mixing = (mixtures / strengths).T[distinct]
+    image, noise = SideCamera(mixing)(image), SideCamera(mixing.square())(noise)
+    return SideCamera(rows[distinct]), image, valid.expand_as(image), noise
+
+
+def cosines(bands: int, most: int, device: torch.device, dtype: torch.dtype = torch.float32) -> Tensor:
+    """Up to ``most`` rows of the orthonormal DCT-II along the bands."""
+    k, band = torch.arange(min(most, bands), dtype=torch.float64), torch.arange(bands, dtype=torch.float64)
+    return normalize(torch.cos(math.pi / bands * k[:, None] * (band + 0.5))).to(device, dtype)
 
 
 def first_guess(view: View, dim: float) -> Tensor:

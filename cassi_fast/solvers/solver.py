@@ -4,9 +4,9 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -18,6 +18,10 @@ from .problem import Camera, Problem, Term, View, first_guess, geometry_of, tens
 Result = TypeVar("Result")
 Progress = Callable[[int, int], object]
 State = tuple[Tensor, ...]  # the estimate (L, H, W) comes first
+
+FOLLOWING = 0.2  # of the iterations are left for a frame that builds on the last
+TRUST = 0.99  # in a start. The prior sees the rest of it, so that errors do not pile up over many frames.
+GROUND = 0.25
 
 
 def tuned(value: Any) -> Any:
@@ -66,6 +70,14 @@ class Method(ABC):
         shares = torch.linspace(done / last, (done + count - 1) / last, count, dtype=torch.float32)
         return (self.weight * self.decay**shares)[:, None].repeat(1, bands)
 
+    def guided(self) -> Self:
+        """The settings for a scene with a side image."""
+        return self
+
+    def following(self) -> Self:
+        """The settings for a cube's difference from a start that is nearly right."""
+        return replace(self, iterations=math.ceil(FOLLOWING * self.iterations), weight=self.weight * self.decay**0.3)
+
     @abstractmethod
     def start(self, problem: Problem, guess: Tensor) -> State: ...
 
@@ -82,15 +94,21 @@ class Solver:
         self._geometries: list[object] = []
         self._advance: Callable[..., State]
 
-    def __call__(self, views: Sequence[View], progress: Progress | None = None) -> Tensor:
+    def __call__(self, views: Sequence[View], start: Tensor | None = None, progress: Progress | None = None) -> Tensor:
         """The cube (L, H, W) behind views of one sample. Only the first guess reads pixels that are not valid.
 
+        With a ``start``, the prior judges only the cube's difference from that, so all that it knew is kept.
         The weights suit masks with a peak of 1 and a scene in about [0, 1]; `cassi_fast.reconstruct` sees to both.
         """
         method, bands = self.method, views[0].camera.bands
         self._set_up([view.camera for view in views])
         terms = terms_of(views, method.penalty, method.dim)
-        state = method.start(Problem(terms), first_guess(views[0], method.dim))
+        if start is None:
+            guess, base = first_guess(views[0], method.dim), None
+        else:  # the difference is solved for on a grey ground, since priors expect light
+            base = TRUST * start - GROUND
+            guess, terms = start - base, [term._replace(y=term.excess(base).neg_()) for term in terms]
+        state = method.start(Problem(terms), guess)
         previous = state[0].clone()
         tensors = [tensor for camera, *images in terms for tensor in (tensor_of(camera), *images)]
         for before in range(0, method.iterations, method.ROUND):
@@ -104,7 +122,7 @@ class Solver:
             if done == method.iterations:
                 break
             previous.copy_(state[0])
-        return state[0]
+        return state[0] if base is None else base.add_(state[0]).clamp_min_(0)
 
     def _set_up(self, cameras: Sequence[Camera]) -> None:
         """A graph reads the present masks, but holds on to the rest of the cameras."""
