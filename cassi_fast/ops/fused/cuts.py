@@ -127,6 +127,12 @@ def _worth_storing(
     return [item for item in later if (item, "making") in early and (item, "use") not in early]
 
 
+def _windows(item: Item) -> int:
+    """A tall window keeps as many rows in the cache as several of 3 × 3."""
+    rows, columns = KINDS[item.node.kind].reach(item.node)
+    return max(rows, min(columns, 1))
+
+
 def _pieces(
     steps: list[Item], results: set[Item], levels: dict[Item, int], most_windows: float
 ) -> Iterator[list[Item]]:
@@ -137,7 +143,7 @@ def _pieces(
 
     left = steps
     for waist in steps:
-        if sum(any(KINDS[item.node.kind].reach(item.node)) for item in left) <= most_windows:
+        if sum(_windows(item) for item in left) <= most_windows:
             break
         users = [item for item in left if waist in item.images]
         if not users or (len(users) == 1 and KINDS[users[0].node.kind].formula and waist not in results):
