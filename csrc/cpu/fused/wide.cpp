@@ -7,7 +7,7 @@ namespace cassi::fused {
 namespace {
 
 constexpr int kVectors = kRegisters / 16;
-constexpr int kNarrowest = 7, kWidest = std::min(13, 2 * kLanes + 1), kMostRows = 16;
+constexpr int kNarrowest = 7, kWidest = std::min(13, 2 * kLanes - 1), kMostRows = 16;
 
 // Rows of the window, or pairs of them.
 Index taps_of(const Step& step) { return step.narrow ? pairs_in(step.weight.rows) : step.weight.rows; }
