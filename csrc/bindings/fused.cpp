@@ -2,6 +2,7 @@
 #include "bindings/tensor_caster.h"
 #include "common/plan.h"
 #include "cpu/attention.h"
+#include "cpu/low_rank.h"
 
 namespace py = pybind11;
 
@@ -71,6 +72,7 @@ void bind_fused(py::module_& module) {
       .def("run", &run, unlocked)
       .def("profile", &profile, unlocked);
   module.def("window_attention", &window_attention, unlocked);
+  module.def("measure_factors", &measure_factors, unlocked);
   module.def("multiply_adds", &fused::multiply_adds, unlocked);
 }
 

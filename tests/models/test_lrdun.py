@@ -10,6 +10,7 @@ import cassi_fast as cf
 from benchmarks.lrdun import Reference
 from cassi_fast.cli import main
 from cassi_fast.models.lrdun.published import from_published, published_names
+from cassi_fast.ops import low_rank
 from cassi_fast.ops.network.orthonormal import by_reflections
 from tests.golden import lrdun as golden
 from tests.tools import patchwork, relative_error, validation_case
@@ -58,6 +59,8 @@ def check_against_reference(size, bands, rank, width, device="cpu"):
     actual = model.to(device)(y.to(device), camera.to(device))
     (actual - truth.to(device)).square().mean().sqrt().backward()
     assert relative_error(actual, expected) < 1e-5
+    with torch.no_grad():  # the data steps then take another path
+        assert relative_error(model(y.to(device), camera), expected) < 1e-5
     gradients = published_gradients(model)
     assert relative_error([*gradients.values()], [reference.get_parameter(name).grad for name in gradients]) < 1e-4
 
@@ -67,6 +70,13 @@ def test_any_size_band_count_and_rank(settings):
     check_against_reference(*settings)
 
 
+@pytest.mark.parametrize(("width", "bands", "step"), [(1, 2, 1), (128, 28, 2), (131, 5, 19), (300, 40, 3)])
+def test_factors_are_measured_as_their_cube_is(width, bands, step, instruction_set):
+    spectra, images, mask = torch.randn(2, bands, 3).mT, torch.randn(2, 5, 3, width)[:, :3], torch.rand(2, 1, 3, width)
+    expected = cf.CASSI(mask.double(), bands, step)(torch.einsum("bkl,bkhw->blhw", spectra, images).double())
+    assert relative_error(low_rank.measure_factors(spectra, images, mask[:, 0], step), expected) < 1e-6
+
+
 @pytest.mark.parametrize(
     "camera",
     [
@@ -74,15 +84,19 @@ def test_any_size_band_count_and_rank(settings):
         lambda: cf.CASSI(torch.rand(2, 5, 6, 19), sheared=True),
         lambda: cf.CASSI(torch.rand(3, 1, 3), step=0),
         lambda: cf.CASSI(torch.rand(9, 9), bands=1),
+        lambda: cf.CASSI(torch.rand(4, 9, 9), sheared=False),
+        lambda: cf.CASSI(torch.rand(9, 9), bands=4, blur=0.7, cut=True),
     ],
-    ids=["prism", "sheared for each sample", "dual disperser", "one band"],
+    ids=["prism", "sheared for each sample", "dual disperser", "one band", "a mask for each band", "optics"],
 )
 def test_any_camera_with_fewer_bands_than_the_width(camera):
     camera = camera()
     model = cf.LRDUN(1, offsets=camera.offsets, axis=camera.axis)
     y = camera(torch.rand(2, camera.bands, *camera.scene_shape))
     assert (model.config.rank, model.config.width) == (camera.bands, 16)
-    assert relative_error(model(y, camera), copy.deepcopy(model).double()(y.double(), camera.double())) < 1e-4
+    expected = copy.deepcopy(model).double()(y.double(), camera.with_mask(camera.mask.double()))
+    assert relative_error(model(y, camera), expected) < 1e-4
+    assert relative_error(torch.no_grad()(model)(y, camera), expected) < 1e-4
     assert model(y[:0], camera.with_mask(camera.mask[0] if camera.sheared else camera.mask)).shape[0] == 0
 
 

@@ -2,22 +2,17 @@
 
 from torch import Tensor, nn
 
+from cassi_fast.ops import low_rank
 from cassi_fast.ops.fused import fused
 from cassi_fast.ops.fused.steps import concat, convolve, gram
 from cassi_fast.physics.camera import CASSI
 
 
-def back_projected(frames: Tensor, camera: CASSI) -> tuple[Tensor, ...]:
-    """Φᵀframes as a cube or, to spare its trip through memory, as the bands' windows on the frames and the mask.
-
-    Evenly spaced windows are a view, but one whose gradient is slow.
-    """
-    step, (height, width) = int(camera.offsets[-1]) // max(camera.bands - 1, 1), camera.scene_shape
-    is_even = step > 0 and camera.offsets == tuple(range(0, step * camera.bands, step))
-    if not is_even or camera.axis != "width" or camera.optics or camera.sheared or frames.requires_grad:
-        return (camera.adjoint(frames),)
-    mask = camera.window_mask().to(frames.dtype).expand(len(frames), -1, height, width)
-    return frames.unfold(2, width, step).movedim(2, 1), mask
+def _even_step(camera: CASSI) -> int:
+    """For a camera that only moves its bands to the right by a whole step, that step; otherwise 0."""
+    step = int(camera.offsets[-1]) // max(camera.bands - 1, 1)
+    is_plain = camera.axis == "width" and not camera.optics and not camera.sheared
+    return step if is_plain and step > 0 and camera.offsets == tuple(range(0, step * camera.bands, step)) else 0
 
 
 class Factors(nn.Module):
@@ -31,6 +26,20 @@ class Factors(nn.Module):
     def forward(self, images: Tensor, transposed_spectra: Tensor) -> Tensor:
         """EᵀA."""
         return convolve(images[:, : self.rank], transposed_spectra)
+
+    def residual(self, images: Tensor, spectra: Tensor, y: Tensor, camera: CASSI) -> tuple[Tensor, ...]:
+        """Φᵀ(Φ EᵀA − y) as a cube or, to spare its trip through memory, as the bands' windows and the mask."""
+        step = _even_step(camera)
+        if not step:
+            return (camera.adjoint(camera(self(images, spectra.mT)) - y),)
+        mask = camera.window_mask().to(y.dtype).expand(len(y), -1, -1, -1)
+        if mask.shape[1] == 1 and low_rank.can_measure(images, spectra, mask):
+            frames = low_rank.measure_factors(spectra, images[:, : self.rank], mask[:, 0], step) - y
+        else:
+            frames = camera(self(images, spectra.mT)) - y
+        if frames.requires_grad:  # the windows are a view, but one whose gradient is slow
+            return (camera.adjoint(frames),)
+        return frames.unfold(2, mask.shape[3], step).movedim(2, 1), mask
 
     @fused
     def correlated(self, images: Tensor, cube: Tensor, mask: Tensor | None = None) -> Tensor:

@@ -20,7 +20,7 @@ from cassi_fast.ops.network.orthonormal import orthonormal_rows
 from cassi_fast.physics.camera import CASSI, as_seen
 
 from .config import LRDUNConfig
-from .factors import Factors, back_projected
+from .factors import Factors
 from .priors import SpatialPrior, SpectralPrior
 
 # A larger first step would leave the spectra nearly parallel, and their QR sensitive to rounding.
@@ -68,7 +68,7 @@ class Stage(nn.Module):
         rank, factors = self.factors.rank, self.factors
 
         def residual(e: Tensor) -> tuple[Tensor, ...]:
-            return back_projected(camera(factors(images, e.mT)) - y, camera)
+            return factors.residual(images, e, y, camera)
 
         with _unnarrowed(y):
             e, extra = spectra.split([rank, spectra.shape[1] - rank], 1)
