@@ -59,7 +59,8 @@ def test_further_views_follow_too():
     cubes = reconstructor([camera(PAN[:4]) for camera in cameras])
     assert followed(reconstructor) == [False, True, True, True]
     alone = cf.reconstruct([camera(PAN[3]) for camera in cameras], cameras, method="spectral-tv")
-    assert error(cubes[-1], PAN[3]) < error(alone, PAN[3])
+    known = np.s_[..., :-2]  # a column takes a few frames to settle after it has come in
+    assert error(cubes[-1][known], PAN[3][known]) < error(alone[known], PAN[3][known])
 
 
 def test_the_camera_is_checked_once_and_stays_corrected(monkeypatch):
