@@ -1,4 +1,4 @@
-"""What a rig's faults cost the default, with and without its check: ``python -m benchmarks.rig SCENES MASK``.
+"""What a rig's faults cost, with and without the check: ``python -m benchmarks.rig SCENES MASK [METHOD]``.
 
 ``SCENES`` is a folder of CAVE scenes, whose middle is seen through ``MASK`` by the tests' independent optics.
 """
@@ -27,23 +27,28 @@ FAULTS: dict[str, dict[str, float]] = {
 }
 
 
-def main(folder: str, mask_file: str) -> None:
-    mask = cf.io.read_mask(mask_file)
-    camera = cf.CASSI(mask)
+def middles(folder: str, shape: tuple[int, ...]) -> list[np.ndarray]:
+    """The middle of each scene, at the benchmark's wavelengths."""
     scenes = []
     for path in cf.io.find_cubes(folder):
         cube = cf.io.read_cube(path, wavelengths=range(400, 701, 10)).normalised()
-        top, left = (np.subtract(cube.data.shape[1:], mask.shape) // 2).tolist()
-        middle = np.s_[top : top + len(mask), left : left + mask.shape[1]]
+        top, left = (np.subtract(cube.data.shape[1:], shape) // 2).tolist()
+        middle = np.s_[top : top + shape[0], left : left + shape[1]]
         scenes.append(cube.cropped(middle).resampled(cf.io.BENCHMARK_WAVELENGTHS).data)
+    return scenes
 
+
+def main(folder: str, mask_file: str, method: str | None = None) -> None:
+    mask = cf.io.read_mask(mask_file)
+    camera, scenes = cf.CASSI(mask), middles(folder, mask.shape)
     print(f"{'PSNR in dB':30}{'as given':>10}{'checked':>10}   each scene, checked")
     for name, faults in FAULTS.items():
         scores = np.zeros((2, len(scenes)))
         for index, scene in enumerate(scenes):
             y = capture(scene, mask, camera.offsets, **faults)
             for check in (False, True):
-                scores[int(check), index] = cf.metrics.psnr(cf.reconstruct(y, camera, check=check), scene, band_axis=0)
+                cube = cf.reconstruct(y, camera, method=method, check=check)
+                scores[int(check), index] = cf.metrics.psnr(cube, scene, band_axis=0)
         print(f"{name:30}{scores[0].mean():10.1f}{scores[1].mean():10.1f}   {scores[1].round(1)}", flush=True)
 
 

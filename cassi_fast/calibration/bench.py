@@ -79,6 +79,10 @@ def bench_of(lines: list[Line], sensor: Sensor, asked: Geometry, broadband: Tens
     if len(lines) == 1 and spread is not None:
         curve = _facing_the_light(curve, spread)
     lit = positions.min(), positions.max()
+    if spread is None and asked.wavelengths is None:
+        log.warning(
+            "the bands reach only as far as the lines; a white frame or a scene would show how far the light does"
+        )
     bands = curve.bands(asked, spread.lit(*lit) if spread else lit)
     offsets = np.array(normalised(curve.at(bands)))
     offsets = offsets.round() if np.abs(offsets - offsets.round()).max() < STRAIGHT else offsets

@@ -12,7 +12,7 @@ from .correction import Correction, laid_lengthwise, lengthwise
 from .fitting import Fit, direction, fitted, gain, moved, nudges, promise, pruned, refined
 from .left_out import STRIP, Frame, Trial
 from .pattern import local_mean
-from .searching import located, refuse_another_step, refuse_if_absent, refuse_light_beyond
+from .searching import located, refuse_another_dispersion, refuse_if_absent
 
 SMALLEST = 32  # rows and columns of a scene that can tell anything
 FEWEST = 100  # left-out pixels, likewise
@@ -84,12 +84,13 @@ def _checked(frame: Frame, known: Correction) -> Finding | None:
 
     is_shallow = _depth_of(look, Correction()) < SHALLOW
     if not is_shallow and not _is_suspicious(look, given, slopes):
-        refuse_another_step(frame, given.correction, len(look.y))
+        refuse_another_dispersion(frame, given.correction, len(look.y))
         return finding_of(look, given, given)
 
     trial = Trial(frame, rows_for(frame, FIT_PIXELS, fewest=4))
     given, start = Fit.of(trial, Correction()), located(frame) if is_shallow else Correction()
     if start is None:
+        refuse_another_dispersion(frame, Correction(), len(trial.y))
         refuse_if_absent(frame)
         return finding_of(trial, given, given)
     fit = Fit.of(trial, start) if start else given
@@ -97,8 +98,7 @@ def _checked(frame: Frame, known: Correction) -> Finding | None:
         fit = refined(trial, fit, nudges(trial), rounds=1)
     if is_shallow or gain(given.errors, fit.errors).exceeds(SUSPICIOUS / 2, errors=2):
         fit = fitted(trial, fit)
-    refuse_another_step(frame, fit.correction, len(trial.y))
-    refuse_light_beyond(frame, fit.correction, 2 * len(trial.y))
+    refuse_another_dispersion(frame, fit.correction, len(trial.y))
     if not pattern_agrees(trial, fit.correction):
         fit = _with_pedestal(trial, given)
     return finding_of(trial, given, if_clear(trial, given, fit))

@@ -1,4 +1,4 @@
-"""The mistakes that are too large to refine away: a mask that is mixed up or far off, and a wrong step."""
+"""The mistakes that are too large to refine away: a mask that is mixed up or far off, and a wrong dispersion."""
 
 import math
 from dataclasses import replace
@@ -14,7 +14,7 @@ FOUND = 7.0  # standard deviations; the best of all the places tried reaches 5 b
 CLEARER = 1.25  # times the correlation, for a place to be preferred to a simpler one
 COMB = 0.35  # the share of a frame's light in a comb, from which on that is its dispersion
 SHORTEST_COMB = 18  # pixels: ten teeth at the finest pitch that can be seen
-BEYOND, SPILL = 0.15, 3  # the share of the light that may land more than so many pixels beyond the bands
+BEYOND, SPILL = 0.08, 3  # the share of the light that may land more than so many pixels beyond the bands
 REACH = 8  # rows by which a mask may be off. Further, too much of it is unknown
 TURN = 1.5  # degrees, likewise
 
@@ -72,33 +72,46 @@ def refuse_if_absent(frame: Frame) -> None:
         )
 
 
-def refuse_another_step(frame: Frame, correction: Correction, rows: int) -> None:
-    """A finer step is no contradiction, since real spectra are continuous. A comb of another pitch is."""
-    offsets, extent = np.array(frame.offsets), max(frame.offsets)
-    if len(frame.mask) > 1 or extent < SHORTEST_COMB or not (spread := _spread(frame, correction, extent / 2, rows)):
+def refuse_another_dispersion(frame: Frame, correction: Correction, rows: int) -> None:
+    """Looks at that many ``rows`` and a little beyond the bands, and further only if that leaves doubt."""
+    if len(frame.mask) > 1:
         return
-    pitch, share = spread.comb()
-    if share > COMB and abs(np.exp(2j * np.pi * offsets / pitch).mean()) < COMB:
+    extent = max(frame.offsets)
+    spread = _spread(frame, correction, near := extent / 2 + 4 * SPILL, rows)
+    if spread is None or spread.between(-SPILL, extent + SPILL)[0] < 1 - BEYOND:
+        far = min(2 * extent + 4 * SPILL, max(frame.mask.shape[2] / 2, near))
+        spread = _spread(frame, correction, far, 3 * rows) or spread
+    if spread is not None:
+        _refuse_another_step(spread, np.array(frame.offsets))
+        _refuse_light_beyond(spread, extent)
+
+
+def _refuse_another_step(spread: Spread, offsets: np.ndarray) -> None:
+    """A finer step is no contradiction, since real spectra are continuous. A comb of another pitch is."""
+    (pitch, share), extent = spread.comb(), offsets.max()
+    is_another = not 0.8 < pitch * (len(offsets) - 1) / max(extent, 1) < 1.25
+    if (
+        extent >= SHORTEST_COMB
+        and is_another
+        and share > COMB
+        and abs(np.exp(2j * np.pi * offsets / pitch).mean()) < COMB
+    ):
         raise CameraMismatch(
             f"expected a frame of {len(offsets)} bands at step {extent / (len(offsets) - 1):.3g}, got one of about "
             f"{round(extent / pitch) + 1} bands at step {pitch:.2g}: the step or the number of bands is probably wrong"
         )
 
 
-def refuse_light_beyond(frame: Frame, correction: Correction, rows: int) -> None:
+def _refuse_light_beyond(spread: Spread, extent: float) -> None:
     """Light that lands where the camera has no band would be shared out among the bands that it has."""
-    extent = max(frame.offsets)
-    if len(frame.mask) > 1 or not (
-        spread := _spread(frame, correction, min(2 * extent + 8, frame.mask.shape[2] / 2), rows)
-    ):
-        return
-    inside, error = spread.between(-SPILL, extent + SPILL)
     low, high = spread.lit(-SPILL, extent + SPILL)
-    if 1 - inside > BEYOND + 2 * error and high - low > extent + 3 * SPILL:
+    sides = spread.between(low - 2, -SPILL - 0.01), spread.between(extent + SPILL + 0.01, high + 2)
+    share, error = sides[0][0] + sides[1][0], math.hypot(sides[0][1], sides[1][1])
+    if share > BEYOND + 3 * error and max(-low, high - extent) > 2 * SPILL:
         raise CameraMismatch(
-            f"expected a frame whose light is dispersed by 0 to {extent:g} pixels, got {1 - inside:.0%} of it outside "
-            f"that, within {low:+.0f} to {high:+.0f}: the step or the number of bands is probably too small, or the "
-            "frame is cropped elsewhere along the dispersion"
+            f"expected a frame whose light is dispersed by 0 to {extent:g} pixels, got {share:.0%} of it outside that, "
+            f"within {low:+.0f} to {high:+.0f}: the bands are probably too few or their step too small, or the frame "
+            "is cropped elsewhere along the dispersion"
         )
 
 

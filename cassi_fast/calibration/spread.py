@@ -17,7 +17,7 @@ from .pattern import local_mean
 
 GROUP = 4  # rows. The scatter between such groups gives the errors
 PITCHES = 360 / np.arange(45, 181)  # from 8 pixels down to 2
-APART = 6  # pixels at which even a coarse mask's copies differ
+APART, ALIKE = 4, 0.35  # a mask that correlates more with its copies further away is too coarse, or repeats itself
 RIDGE = 0.02  # neighbouring copies of a coarse mask are nearly alike
 
 
@@ -72,7 +72,7 @@ def spread_of(
     copies = copies.mul_(level.clamp_min(0) * weights).flatten(1)
     normal = (copies @ copies.T).double()
     likeness = normal / (normal.diagonal()[:, None] * normal.diagonal()).sqrt().clamp_min(1e-20)
-    if likeness.triu(APART).abs().max() > 0.6:  # a mask that repeats itself cannot tell those places apart
+    if likeness.triu(APART).abs().max() > ALIKE:
         return None
     normal.diagonal().add_(RIDGE * normal.diagonal().mean() + 1e-20)
     detail = ((y - level) * weights).flatten()

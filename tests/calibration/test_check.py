@@ -121,7 +121,7 @@ def test_a_wrong_step_is_refused_through_a_coarse_mask_too(bands, step):
 
 
 def test_too_small_a_step_is_refused_with_a_continuous_spectrum():
-    with pytest.raises(cf.CameraMismatch, match=r"dispersed by 0 to 11 pixels.*\+2[123]"):
+    with pytest.raises(cf.CameraMismatch, match=r"dispersed by 0 to 11 pixels.*\+2[0-3]"):
         found(shot(width=2)[:, :-11], cf.CASSI(MASK, BANDS, step=1))
 
 
