@@ -80,7 +80,7 @@ class Curve(NamedTuple):
             raise ValueError("expected wavelengths or a step, since the lines give the offsets, got offsets alone")
         low, high = np.clip(lit, self.positions.min(), self.positions.max())
         step = abs(asked.step or ((high - low) / max(asked.bands - 1, 1) if asked.bands else DEFAULT_STEP))
-        count = asked.bands or min(math.ceil((high - low) / step - 0.25), int(np.ptp(self.positions) / step)) + 1
+        count = asked.bands or min(math.ceil((high - low) / step - 0.501), int(np.ptp(self.positions) / step)) + 1
         if (room := np.ptp(self.positions) - step * (count - 1)) < 0:
             raise ValueError(
                 f"expected bands within the {np.ptp(self.positions):.0f} pixels in which the dispersion is known, "

@@ -63,7 +63,8 @@ def test_raw_files_through_the_two_commands_come_within_2_db_of_the_true_camera(
     assert np.ptp(corners(rig, camera), axis=0).max() < 0.1  # the curve and the tilt
     assert camera.optics.blur == pytest.approx(rig.blur, abs=0.12)
     assert camera.optics.response == pytest.approx(truth.optics.response, abs=0.1)
-    assert camera.wavelengths[0] < 458 and camera.wavelengths[-1] > 638
+    edges = rig.position(camera.wavelengths)[[0, -1]] + np.array([1, -1])  # the outer bands are two pixels wide
+    assert edges == pytest.approx([0, rig.extent], abs=0.6)
     assert np.array_equal(camera.sensor.bad, rig.hot)
     dead = camera.sensor.window(torch.from_numpy(rig.dead), camera.detector_shape)
     assert not (camera.blind & ~dead).any() and camera.blind.sum() >= dead.sum() / 2
