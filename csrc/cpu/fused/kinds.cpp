@@ -8,6 +8,7 @@ namespace cassi::fused {
 
 Kind kind_of(const Step& step) {
   if (step.kind == "convolve" && is_wide(step)) return {convolve_wide, convolve_wide_memory};
+  if (step.kind == "correlate" && is_wide(step)) return {correlate_wide, correlate_wide_memory, write_wide_sums};
   if (const auto narrow = step.narrow ? narrow_kind(step) : std::nullopt) return *narrow;
 
   const auto across_channels = [](RowStep* run) { return Kind{run, nullptr, nullptr, true}; };

@@ -38,9 +38,10 @@ RowStep normalize, layer_norm, softmax, normalize_backward, layer_norm_backward,
 RowStep convolve;
 
 // wide.cpp
-bool is_wide(const Step& convolution);
-RowStep convolve_wide;
-MemoryFor convolve_wide_memory;
+bool is_wide(const Step& step);
+RowStep convolve_wide, correlate_wide;
+MemoryFor convolve_wide_memory, correlate_wide_memory;
+WriteSums write_wide_sums;
 
 // narrow.cpp
 std::optional<Kind> narrow_kind(const Step& step);  // its form with bfloat16 products, if it has one

@@ -22,6 +22,19 @@ CASSI_INLINE IntVec lanes_within(Index x, Index begin, Index end) {
 // Zeroes the other lanes, whatever they hold.
 CASSI_INLINE Vec keep_lanes(Vec x, IntVec lanes) { return (Vec)((IntVec)x & lanes); }
 
+// Reads the vector at x of any row. Pixels outside `begin` to `end` count as zero.
+class Within {
+ public:
+  CASSI_INLINE Within(Index x, Index begin, Index end) : x_(x), lanes_(lanes_within(x, begin, end)) {
+    if (x + kLanes <= begin || x >= end) x_ = 0;  // the row may not reach that far
+  }
+  CASSI_INLINE Vec of(const float* row) const { return keep_lanes(load(row + x_), lanes_); }
+
+ private:
+  Index x_;
+  IntVec lanes_;
+};
+
 // Each lane takes its left, or its right, neighbour.
 CASSI_INLINE Vec from_left(Vec before, Vec x) { return pick<kLanes - 1>(before, x); }
 CASSI_INLINE Vec from_right(Vec x, Vec after) { return pick<1>(x, after); }

@@ -19,9 +19,6 @@ constexpr int kFewestChannels = 10;  // with fewer on either side, rounding cost
 constexpr Index kPanel = 4 * kLanes;
 constexpr Index kStagedFloats = 4096;  // that stay in the first-level cache between rounding and use
 
-// Rows of so many floats, an odd number of vectors apart so that they spread over the cache's sets.
-constexpr Index pitch_for(Index floats) { return (vectors_in(floats) | 1) * kLanes; }
-
 // So many equal pieces of at most `most`, in whole units.
 constexpr Index piece_of(Index length, Index most, Index unit) {
   const Index pieces = (length + most - 1) / most;
@@ -90,18 +87,6 @@ Memory convolve_pairs_memory(const Step& step, Index) {
 
 constexpr Index kPairedSpan = 2 * kLanes;  // pixels in one vector of pairs
 
-// Reads the pixels from x on, where those that the task does not own count as zero and may not even exist.
-class Owned {
- public:
-  CASSI_INLINE Owned(Index x, Index begin, Index end)
-      : x_(x), lanes_(_mm512_movepi32_mask((__m512i)lanes_within(x, begin, end))) {}
-  CASSI_INLINE Vec of(const float* row) const { return _mm512_maskz_loadu_ps(lanes_, row + x_); }
-
- private:
-  Index x_;
-  __mmask16 lanes_;
-};
-
 // to[pair of pixels][channel], from a vector of such pairs for each of kLanes channels.
 CASSI_INLINE void store_transposed(Row to, Vec (&square)[kLanes]) {
   transpose(square);
@@ -128,7 +113,7 @@ void correlate_pairs(const Work& work, int y) {
     for (Index left = start; left < end; left += width) {
       const Index count = std::min(width, end - left);
       for (Index x = 0; x < count; x += kPairedSpan) {
-        const Owned low(left + x, begin, end), high(left + x + kLanes, begin, end);
+        const Within low(left + x, begin, end), high(left + x + kLanes, begin, end);
         const auto pairs = [&](const float* row) CASSI_LAMBDA { return narrowed(low.of(row), high.of(row)); };
         for (int c = 0; c < layout.down; ++c) store(rounded[c] + x / 2, pairs(down[group * layout.down + c]));
         for (int first = 0; first < layout.across; first += kLanes) {
@@ -288,12 +273,12 @@ void correlate_strips(const Work& work, int y) {
   for (Index left = 0; left < work.owned_end; left += width) {
     const Index count = std::min(width, work.owned_end - left);
     for (Index x = 0; x < count; x += kPairedSpan) {
-      const Owned low(left + x, work.owned_begin, work.owned_end),
+      const Within low(left + x, work.owned_begin, work.owned_end),
           high(left + x + kLanes, work.owned_begin, work.owned_end);
       for (int first = 0; first < outputs; first += kLanes) {
         Vec squares[kPoints][kLanes];
         for (int i = 0; i < kLanes; ++i) {
-          const auto transformed = [&, c = first + i](const Owned& owned) CASSI_LAMBDA {
+          const auto transformed = [&, c = first + i](const Within& owned) CASSI_LAMBDA {
             return from_results(
                 {owned.of(rows[0][c]), owned.of(rows[1][c]), owned.of(rows[2][c]), owned.of(rows[3][c])});
           };
@@ -313,8 +298,8 @@ void correlate_strips(const Work& work, int y) {
     p.inputs = pairs_in(count);
     for (int point = 0; point < kPoints; ++point)
       for (int j = 0; j < kTaps; ++j) {
-        auto* const row = reinterpret_cast<uint16_t*>(pixels.row(work.scratch, 0) + point * pixels.per_point);
-        p.weight = {reinterpret_cast<float*>(row + left + j - 1), pixels.pitch, 1};
+        p.weight = {after_halves(pixels.row(work.scratch, 0) + point * pixels.per_point, left + j - 1), pixels.pitch,
+                    1};
         p.in[0] = gradients + point * per_point;
         p.out = p.addend = {work.sums + (j * kPoints + point) * inputs * pitch, pitch};
         multiply_matrices(p);

@@ -30,7 +30,7 @@ CASSI_INLINE Vec splat_pair(const float* from) {
 
 // Never called: they only let the steps' templates compile.
 constexpr bool kHasPairs = false;
-Vec paired(Vec a, Vec b), add_pairs(Vec sum, Vec a, Vec b), splat_pair(const float* from);
+Vec narrowed(Vec low, Vec high), paired(Vec a, Vec b), add_pairs(Vec sum, Vec a, Vec b), splat_pair(const float* from);
 
 #endif
 
@@ -49,6 +49,11 @@ CASSI_INLINE Vec splat_weight(const float* from) {
     return splat_pair(from);
   else
     return splat(*from);
+}
+
+// A row of pairs from so many bfloat16 numbers further on.
+CASSI_INLINE float* after_halves(const float* pairs, Index count) {
+  return reinterpret_cast<float*>(reinterpret_cast<uintptr_t>(pairs) + count * sizeof(uint16_t));
 }
 
 // Whether this module has them, and the processor too.

@@ -33,15 +33,15 @@ CASSI_INLINE void add_to(float* sums, const Vec (&terms)[Count]) {
 // Height × Width of the window, from its row `top` and its column `left`. Here a task owns the columns of b, so the
 // window's columns move a, which is one row rather than several.
 template <int Height, int Width>
-void correlate_small(const Work& work, int y, int top, int left, int first_group, int end_group) {
+void correlate_small(const Work& work, int y, int top, int left) {
   const WeightShape& shape = work.step->weight;
   Row a = work.a.at(y), b[Height];
   a.data += shape.columns / 2 - left;
   for (int r = 0; r < Height; ++r) b[r] = work.b.at(y + top + r - shape.rows / 2);
   const int groups = work.step->groups, outputs = work.a.channels / groups, inputs = work.b.channels / groups;
   const Index begin = work.owned_begin, end = work.owned_end, per_row = shape.columns * kLanes;
-  float* sums = work.sums + (Index{first_group} * outputs * inputs * shape.rows + top) * per_row + left * kLanes;
-  for (int group = first_group; group < end_group; ++group)
+  float* sums = work.sums + top * per_row + left * kLanes;
+  for (int group = 0; group < groups; ++group)
     for (int o = group * outputs; o < (group + 1) * outputs; ++o)
       for (int i = group * inputs; i < (group + 1) * inputs; ++i, sums += shape.rows * per_row) {
         Vec terms[Height][Width] = {};
@@ -59,23 +59,6 @@ void correlate_small(const Work& work, int y, int top, int left, int first_group
         CASSI_UNROLL
         for (int r = 0; r < Height; ++r) add_to(sums + r * per_row, terms[r]);
       }
-}
-
-// In nearly equal pieces of three or four rows and four to six columns, group by group while its rows are in the cache.
-void correlate_wide(const Work& work, int y) {
-  const WeightShape& shape = work.step->weight;
-  const auto piece = [](int left, int most) { return left / ((left + most - 1) / most); };
-  for (int group = 0; group < work.step->groups; ++group)
-    for (int top = 0, height; top < shape.rows; top += height) {
-      height = piece(shape.rows - top, 4);
-      for (int left = 0, width; left < shape.columns; left += width) {
-        width = piece(shape.columns - left, 6);
-        with_constant<3>(width - 3, [&](auto more) {
-          (height == 3 ? correlate_small<3, more + 3> : correlate_small<4, more + 3>)(work, y, top, left, group,
-                                                                                      group + 1);
-        });
-      }
-    }
 }
 
 // to[x][c] = from[c][x], with zeros in the channels that fill the last vector.
@@ -161,14 +144,12 @@ void pixel_sum(const Work& work, int y) {
 void correlate(const Work& work, int y) {
   const WeightShape& shape = work.step->weight;
   if (is_dense(*work.step)) return correlate_dense(work, y);
-  if (std::min(shape.rows, shape.columns) > kWidestWindow) return correlate_wide(work, y);
   for (int top = 0, height; top < shape.rows; top += height) {
     height = shape.rows - top < 3 ? 1 : 3;
     for (int left = 0, width; left < shape.columns; left += width) {
       width = std::min(kWidestWindow, (shape.columns - left - 1) / 2 * 2 + 1);
       with_window(width, [&](auto columns) {
-        (height == 1 ? correlate_small<1, columns> : correlate_small<3, columns>)(work, y, top, left, 0,
-                                                                                  work.step->groups);
+        (height == 1 ? correlate_small<1, columns> : correlate_small<3, columns>)(work, y, top, left);
       });
     }
   }

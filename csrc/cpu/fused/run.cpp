@@ -146,15 +146,15 @@ class Call {
     while (tiles_ > 1 && tile_edge(tiles_ - 1) + halo_ >= extent_.width) --tiles_;
   }
 
-  // An odd number of vectors spreads the channels over the cache's sets; neighbouring rows share their padding.
-  Index pitch_for(Index width) const { return (vectors_in(width + padding_) | 1) * kLanes; }
+  // Neighbouring rows share their padding.
+  Index ring_pitch(Index width) const { return pitch_for(width + padding_); }
 
   void lay_out_memory() {
-    thread_size_ = padding_ + pitch_for(window_) + 4 * kLanes;  // the row of zeros
+    thread_size_ = padding_ + ring_pitch(window_) + 4 * kLanes;  // the row of zeros
     for (int level = 0; level < plan_.levels; ++level) {
       level_start_[level] = thread_size_ + padding_;
       // Strided steps read past the end.
-      thread_size_ += padding_ + ring_rows_[level] * pitch_for(window_ >> level) + 4 * kLanes;
+      thread_size_ += padding_ + ring_rows_[level] * ring_pitch(window_ >> level) + 4 * kLanes;
     }
     lines_start_ = thread_size_;
     thread_size_ += whole_vectors(PrefetchList::kMostPerRound * sizeof(PrefetchList::Line) / sizeof(float));
@@ -218,7 +218,7 @@ class Call {
     };
     const auto rows = [&](const Ring& ring) {
       const int width = (right - left) >> ring.level, height = ring.channels ? extent_.height >> ring.level : 0;
-      const Index pitch = pitch_for(width);
+      const Index pitch = ring_pitch(width);
       float* const base = memory + level_start_[ring.level] + ring.offset * pitch;
       Rows rows{base, memory + padding_, pitch, ring.slot * pitch, ring.depth, height, width, ring.channels, ring.turn};
       if (in_tensor(ring)) {

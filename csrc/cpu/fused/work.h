@@ -21,6 +21,9 @@ using Index = std::ptrdiff_t;
 constexpr Index vectors_in(Index count) { return (count + kLanes - 1) / kLanes; }
 constexpr Index whole_vectors(Index count) { return vectors_in(count) * kLanes; }
 
+// Rows of so many floats, an odd number of vectors apart so that they spread over the cache's sets.
+constexpr Index pitch_for(Index floats) { return (vectors_in(floats) | 1) * kLanes; }
+
 template <int Value>
 using Constant = std::integral_constant<int, Value>;
 
