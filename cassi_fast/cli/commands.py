@@ -1,5 +1,6 @@
 """The commands that go from files to files. Each passes its options to the Python function of the same purpose."""
 
+import os
 from contextlib import nullcontext
 from typing import Annotated, Any, Literal
 
@@ -26,9 +27,16 @@ def demo(
 
 @o.with_rig
 def reconstruct(
-    measurements: Annotated[list[str], typer.Argument(metavar="MEASUREMENT", help="Frames, or folders of them.")],
+    measurements: Annotated[
+        list[str], typer.Argument(metavar="MEASUREMENT", help="Frames, stacks, or folders of them.")
+    ],
     out: o.Out,
     format: o.Format = "mat",
+    mask: o.Masks = None,
+    side: Annotated[
+        list[str] | None, o.option(o.CAMERA, "A side camera's image or stack, or a folder with the same names.", "PATH")
+    ] = None,
+    response: o.Response = None,
     method: o.Method = None,
     weights: o.Weights = None,
     stages: o.Stages = None,
@@ -40,6 +48,10 @@ def reconstruct(
         float | None,
         typer.Option("--tv-weight", help="How strongly a training-free method smooths.", rich_help_panel=o.METHOD),
     ] = None,
+    components: Annotated[int | None, o.option(o.METHOD, "How many cosines make a spectrum in spectral-tv.")] = None,
+    temporal: Annotated[
+        bool, typer.Option("--temporal", help="Let each frame build on the last.", rich_help_panel=o.METHOD)
+    ] = False,
     device: o.Device = None,
     precision: o.Precision = None,
     wait: o.Wait = False,
@@ -55,7 +67,7 @@ def reconstruct(
     arguments: dict[str, Any] = o.passed_on(locals()) | {"model": o.keywords(model, scaling)}
     del arguments["scaling"]
     with logging_to_terminal(), nullcontext() if arguments.pop("wait") else cassi_fast.compiling_in_background():
-        cassi_fast.reconstruct_files(**arguments)
+        cassi_fast.reconstruct_files(**arguments, divide=True)
 
 
 @o.with_rig
@@ -90,8 +102,9 @@ def calibrate(
 def simulate(
     cubes: o.Cubes,
     out: o.Out,
-    mask: Annotated[str | None, o.MASK] = None,
+    mask: o.Masks = None,
     camera: o.Camera = None,
+    response: o.Response = None,
     format: o.Format = "mat",
     step: o.Step = None,
     offsets: o.Offsets = None,
@@ -124,8 +137,9 @@ def evaluate(
         o.option("Scores", "benchmark: PSNR and SSIM as in the field's papers."),
     ] = None,
     iqa: Annotated[bool, typer.Option("--iqa", help="Add NIQE and MUSIQ (pyiqa).", rich_help_panel="Scores")] = False,
-    mask: Annotated[str | None, o.MASK] = None,
+    mask: o.Masks = None,
     camera: o.Camera = None,
+    response: o.Response = None,
     step: o.Step = None,
     offsets: o.Offsets = None,
     axis: o.Axis = None,
@@ -160,7 +174,7 @@ def evaluate(
     del arguments["format"], arguments["scaling"]
     with logging_to_terminal(stderr=format != "table"):
         try:
-            _print_scores(cassi_fast.evaluate(**arguments), format)
+            _print_scores(cassi_fast.evaluate(**arguments, divide=True), format)
         except cassi_fast.BatchError as error:
             for scores in error.results:
                 _print_scores(scores, format)
@@ -168,6 +182,8 @@ def evaluate(
 
 
 def _print_scores(scores: Any, format: str) -> None:
+    if os.environ.get("RANK", "0") != "0":  # under torchrun, all the processes have them
+        return
     if format == "table":
         rich.print(scores.table())
     else:

@@ -4,10 +4,18 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TextIO
 
 
 def report_error(error: BaseException | str) -> None:
-    print("error:", " ".join(str(error).split()) or type(error).__name__, file=sys.stderr)
+    _print(f"error: {' '.join(str(error).split()) or type(error).__name__}", sys.stderr)
+
+
+def _print(line: str, stream: TextIO) -> None:
+    """A file's name need not be text that the stream can take. One write keeps the lines of threads apart."""
+    encoding = stream.encoding or "utf-8"
+    stream.write(line.encode(encoding, "backslashreplace").decode(encoding) + "\n")
+    stream.flush()
 
 
 class _Printer(logging.Handler):
@@ -19,7 +27,7 @@ class _Printer(logging.Handler):
         if record.levelno >= logging.ERROR:
             report_error(record.getMessage())
         else:  # the streams are looked up each time, since a progress bar replaces them
-            print(record.getMessage(), file=sys.stderr if self.stderr else sys.stdout, flush=True)
+            _print(record.getMessage(), sys.stderr if self.stderr else sys.stdout)
 
 
 @contextmanager

@@ -97,6 +97,13 @@ def crop_option(panel: str, what: str) -> Any:
 
 Cubes = Annotated[list[str], typer.Argument(metavar="CUBE", help="Cube files, folders of bands, or folders of these.")]
 MASK = option(CAMERA, "The coded aperture: 2-D, per band, or sheared.", "FILE")
+Masks = Annotated[
+    list[str] | None,
+    option(CAMERA, "The coded aperture: 2-D, per band, or sheared. Repeat it for several shots.", "FILE"),
+]
+Response = Annotated[
+    list[str] | None, option(CAMERA, "A side camera's response: a row for each band or wavelength.", "FILE")
+]
 Camera = Annotated[str | None, option(CAMERA, "A file from calibrate, instead of the mask and its geometry.", "FILE")]
 Bands = Annotated[int | None, option(CAMERA, "The number of bands.", min=1, max=MOST_BANDS)]
 Step = Annotated[float | None, option(CAMERA, "Pixels between neighbouring bands; may be negative or fractional.")]
@@ -159,7 +166,9 @@ def _rig(
 def with_rig(command: Callable[..., None]) -> Callable[..., None]:
     """Gives a command the options of a camera and its raw frames, in place of its ``**rig``."""
     *own, _ = inspect.signature(command).parameters.values()
-    command.__signature__ = inspect.Signature([*own, *inspect.signature(_rig).parameters.values()])  # type: ignore[attr-defined]
+    names = {parameter.name for parameter in own}
+    added = [parameter for name, parameter in inspect.signature(_rig).parameters.items() if name not in names]
+    command.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
     return command
 
 

@@ -78,6 +78,14 @@ def camera_for_frame(
 
     fills_frame = mask.ndim == 3 and extra == 0
     profile = mask.mean(2 - along) if fills_frame else None
+    if (
+        profile is not None
+        and asked.step != 0
+        and not _offsets_in_mask(profile)
+        and _offsets_in_mask(mask.mean(1 + along))
+    ):
+        other = ("width", "height")[along]
+        raise ValueError(f"the 3-D mask is sheared along the {other}, not the {axis}; set --axis {other}")
     offsets, source = _offsets(extra, asked, known, profile, ("rows", "columns")[along])
     spread = math.ceil(max(offsets))
     if not fills_frame and spread != extra:

@@ -1,7 +1,7 @@
 """What the readers of every format return: arrays that are described first and loaded on demand."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +21,7 @@ class Stored:
     band_axis: int = -1
     labelled: bool = False
     full_scale: float | None = None
+    parts: Callable[[int, int], Iterator[np.ndarray] | None] | None = None  # along an axis, from an index on
 
     @classmethod
     def of(cls, values: np.ndarray | Sequence[float]) -> "Stored":

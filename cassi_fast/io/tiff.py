@@ -67,6 +67,8 @@ def open_tiff(path: Path) -> Contents:
         labels = (file.imagej_metadata or (file.shaped_metadata or [{}])[0]).get("Labels", [])
         channels = _lsm_channels(file.lsm_metadata or {}) if axes[-3:] == "CYX" else {}
         full_scale = _full_scale(page)
+        is_paged = len(file.pages) == shape[0] and page.shape == shape[1:]
+        run = first.dataoffset, first.dtype.newbyteorder(file.byteorder), first.shape
     if is_picture:
         shape, axes = shape[:-1], axes[:-1]
     channels_first = len(axes) == 4 and axes[0] == "C"
@@ -79,12 +81,27 @@ def open_tiff(path: Path) -> Contents:
         array = array[..., list(channels), :, :] if channels else array
         return array.swapaxes(0, 1) if channels_first else array
 
+    def pages(start: int) -> Iterator[np.ndarray]:
+        with tifffile.TiffFile(path) as file:
+            for number in range(start, len(file.pages)):
+                array = _as_shown(file.pages[number].asarray(), file)
+                yield grey(array) if is_picture else array
+
+    def parts(axis: int, start: int) -> Iterator[np.ndarray] | None:
+        if axis or channels or channels_first:
+            return None
+        if is_paged:
+            return pages(start)
+        offset, dtype, whole = run  # ImageJ gives a long stack only its first page
+        mapped = (np.memmap(path, dtype, "r", offset, whole)[number] for number in range(start, whole[0]))
+        return mapped if offset is not None and whole == shape else None
+
     shape = (*shape[:-3], len(channels), *shape[-2:]) if channels else shape
     shape = (shape[1], shape[0], *shape[2:]) if channels_first else shape
     if "Q" in axes:  # an array saved as it was, whose pages need not be images
-        contents = {"image": Stored(shape, fetch, smaller_end(shape[-3:]), False, full_scale)}
+        contents = {"image": Stored(shape, fetch, smaller_end(shape[-3:]), False, full_scale, parts)}
     else:
-        contents = {"image": Stored(shape, fetch, -1 if axes[-1] == "S" else 0, True, full_scale)}
+        contents = {"image": Stored(shape, fetch, -1 if axes[-1] == "S" else 0, True, full_scale, parts)}
     if wavelengths := list(channels.values()) or nanometres_in(labels):
         contents["wavelengths"] = Stored.of(wavelengths)
     return contents

@@ -29,8 +29,13 @@ def _npy_shape(stream: IO[bytes]) -> tuple[int, ...]:
 
 
 def open_npy(path: Path) -> Contents:
+    def parts(axis: int, first: int) -> Iterator[np.ndarray]:
+        # A map that stayed open would keep all that it has read in memory.
+        return (np.moveaxis(np.load(path, "r"), axis, 0)[index] for index in range(first, shape[axis]))
+
     with path.open("rb") as stream:
-        return {"array": Stored(_npy_shape(stream), partial(np.load, path, allow_pickle=False))}
+        shape = _npy_shape(stream)
+    return {"array": Stored(shape, partial(np.load, path, allow_pickle=False), parts=parts)}
 
 
 def open_npz(path: Path) -> Contents:
@@ -52,14 +57,26 @@ def open_hdf5(path: Path) -> Contents:
             array = np.asarray(file[name][()])
         return array.T if from_matlab else array
 
+    def parts(name: str, from_matlab: bool, axis: int, first: int) -> Iterator[np.ndarray]:
+        with h5py.File(path) as file:
+            array = file[name]
+            axis = array.ndim - 1 - axis if from_matlab else axis
+            for index in range(first, array.shape[axis]):
+                part = array[(slice(None),) * axis + (index,)]
+                yield part.T if from_matlab else part
+
     def add(name: str, item: Any) -> None:
         if not isinstance(item, h5py.Dataset) or not item.shape or name.startswith("#"):  # "#refs#" holds cells
             return
         matlab_class = np.asarray(item.attrs.get("MATLAB_class", "")).astype(str).item()
         if not matlab_class:
-            contents[name] = Stored(item.shape, partial(fetch, name, False), smaller_end(item.shape[-3:]))
+            contents[name] = Stored(
+                item.shape, partial(fetch, name, False), smaller_end(item.shape[-3:]), parts=partial(parts, name, False)
+            )
         elif matlab_class in MATLAB_TYPES and "MATLAB_empty" not in item.attrs:
-            contents[name.replace("/", ".")] = Stored(item.shape[::-1], partial(fetch, name, True))
+            contents[name.replace("/", ".")] = Stored(
+                item.shape[::-1], partial(fetch, name, True), parts=partial(parts, name, True)
+            )
 
     contents: Contents = {}
     with h5py.File(path) as file:

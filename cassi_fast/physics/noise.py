@@ -7,6 +7,8 @@ from torch import Tensor
 
 from cassi_fast.ops.physics.definitions import working_dtype
 
+FEWEST_PHOTONS, MOST_PHOTONS = 1e-3, 1e12  # PyTorch's counts overflow at 9e18
+
 
 def add_noise(
     y: Tensor,
@@ -34,6 +36,8 @@ def add_noise(
     for name, value in (("photons", photons), ("full_scale", full_scale)):
         if value is not None and not isinstance(value, Tensor) and not 0 < value < math.inf:
             raise ValueError(f"expected {name} to be positive and finite, got {value}")
+    if photons is not None and not FEWEST_PHOTONS <= photons <= MOST_PHOTONS:
+        raise ValueError(f"expected {FEWEST_PHOTONS:g} to {MOST_PHOTONS:g} photons, got {photons:g}")
     if not 0 <= read_noise < math.inf:
         raise ValueError(f"expected read_noise to be 0 or more, got {read_noise}")
     if bits is not None and bits not in range(1, 25):

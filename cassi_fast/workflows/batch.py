@@ -1,5 +1,6 @@
 """Many inputs through one command: where their outputs go, and carrying on past a bad one."""
 
+import functools
 import logging
 import os
 import re
@@ -83,37 +84,58 @@ def partners(sources: Sequence[Path], given: Source, find: Callable[[Source], li
 
 
 def output_paths(sources: Sequence[Path], out: Source, format: str, suffixes: Sequence[str] = SUFFIXES) -> list[Path]:
-    """``out`` itself if it names a file, or else a file of this ``format`` in that folder for each source."""
+    return named_outputs([*map(name_of, sources)], out, format, suffixes)
+
+
+def named_outputs(names: Sequence[str], out: Source, format: str, suffixes: Sequence[str] = SUFFIXES) -> list[Path]:
+    """``out`` itself if it names a file, or else a file of this ``format`` in that folder for each name."""
     path = Path(out)
     has_file_suffix = re.fullmatch(r"\.[a-z][a-z\d]*", path.suffix.lower())  # "run_0.5" is a folder
     if has_file_suffix and not path.is_dir() and not os.fspath(out).endswith(("/", os.sep)):
-        if len(sources) > 1:
-            raise ValueError(
-                f"expected a folder, such as {path.with_suffix('')}/, for {len(sources)} inputs, got {out}"
-            )
+        if len(names) > 1:
+            raise ValueError(f"expected a folder, such as {path.with_suffix('')}/, for {len(names)} inputs, got {out}")
         outputs = [path]
     else:
-        outputs = [path / f"{name_of(source)}.{'hdr' if format == 'envi' else format}" for source in sources]
+        outputs = [path / f"{name}.{'hdr' if format == 'envi' else format}" for name in names]
     check_suffix(outputs[0], suffixes)
     return outputs
 
 
+class Outcomes:
+    """The results and failures of the ``sources``, by index. Among several, a bad one is logged and the rest go on."""
+
+    def __init__(self, sources: Sequence[Path]) -> None:
+        self._sources = sources
+        self.results: dict[int, Any] = {}
+        self.failures: dict[int, Exception] = {}
+
+    def attempt(self, index: int, work: Callable[[], Any]) -> None:
+        try:
+            self.results[index] = work()
+        except BAD_INPUT as error:
+            if isinstance(error, Fatal) or len(self._sources) == 1:
+                raise
+            source = self._sources[index]
+            self.failures[index] = error.with_traceback(None)  # the traceback would keep the input's arrays
+            log.error("%s", error if str(split_source(source)[0]) in str(error) else f"{source}: {error}")
+
+    def collected(self) -> list[Any]:
+        """The results in order. Raises `BatchError` if any are missing."""
+        results = [self.results[index] for index in sorted(self.results.keys() - self.failures.keys())]
+        if self.failures:
+            raise BatchError(results, {self._sources[index]: self.failures[index] for index in sorted(self.failures)})
+        return results
+
+
+def shown(indices: Sequence[int], *, hidden: bool = False) -> Iterable[int]:
+    """With a progress bar, if there are several and a terminal to draw it on."""
+    is_watched = len(indices) > 1 and log.isEnabledFor(logging.INFO) and get_console().is_terminal
+    return track(indices, "", transient=True, disable=hidden or not is_watched)
+
+
 def for_each(sources: Sequence[Path], work: Callable[[int], Result]) -> list[Result]:
     """``work`` on each source's index. Among several, a bad one is logged, and raises once the rest are done."""
-    if len(sources) == 1:
-        return [work(0)]
-    results = []
-    failures: dict[Path, Exception] = {}
-    hidden = not (log.isEnabledFor(logging.INFO) and get_console().is_terminal)
-    for index in track(range(len(sources)), "", transient=True, disable=hidden):
-        try:
-            results.append(work(index))
-        except Fatal:
-            raise
-        except BAD_INPUT as error:
-            source = sources[index]
-            failures[source] = error.with_traceback(None)  # the traceback would keep the input's arrays
-            log.error("%s", error if str(split_source(source)[0]) in str(error) else f"{source}: {error}")
-    if failures:
-        raise BatchError(results, failures)
-    return results
+    outcomes = Outcomes(sources)
+    for index in shown(range(len(sources))):
+        outcomes.attempt(index, functools.partial(work, index))
+    return outcomes.collected()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cassi_fast.io import read_frame
-from cassi_fast.io.cameras import read_camera
+from cassi_fast.io.cameras import read_views
 from cassi_fast.io.cube import Crop, cropped, in_nanometres
 from cassi_fast.io.geometry import Geometry, camera_for_frame, recorded_geometry
 from cassi_fast.io.reading import Source
@@ -16,22 +16,27 @@ from cassi_fast.io.stored import describe
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.physics.dispersion import Axis
 from cassi_fast.physics.sensor import Sensor
+from cassi_fast.physics.side_camera import SideCamera
 
 from .batch import log
 from .raw import RawFrames
 
 
-def camera_from(file: Source | None, mask: Source | None, **described: object) -> CASSI | None:
-    """The camera in ``file``, which takes the place of the mask and of the options that describe the dispersion."""
+def views_from(file: Source | None, mask: Source | None, **described: object) -> list[CASSI | SideCamera]:
+    """The cameras in ``file``, which takes the place of the mask and of the options that describe the dispersion."""
     if file is None:
-        return None
+        return []
     if others := [name for name, value in ({"mask": mask} | described).items() if value is not None]:
         raise ValueError(f"expected either --camera or --{others[0].replace('_', '-')}, got both")
-    camera = read_camera(file)
-    if camera.mask.ndim == 4 and len(camera.mask) != 1:
-        raise ValueError(f"{file}: expected a camera with one mask, got one with {len(camera.mask)}")
-    log.info("camera: %s × %d bands, from %s", describe(camera.scene_shape), camera.bands, file)
-    return camera
+    views = stored if isinstance(stored := read_views(file), list) else [stored]
+    if not (shots := [view for view in views if isinstance(view, CASSI)]):
+        raise ValueError(f"{file}: expected a coded camera, got only a side camera")
+    for camera in shots:
+        if camera.mask.ndim == 4 and len(camera.mask) != 1:
+            raise ValueError(f"{file}: expected a camera with one mask, got one with {len(camera.mask)}")
+    several = f" in {len(views)} views" * (len(views) > 1)
+    log.info("camera: %s × %d bands%s, from %s", describe(shots[0].scene_shape), shots[0].bands, several, file)
+    return views
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,13 +70,24 @@ class Rig:
         wavelengths = None if self.wavelengths is None else in_nanometres(self.wavelengths)
         return Geometry(self.bands, self.step, self.offsets, self.axis, wavelengths)
 
-    def captures(self, known: Geometry | None = None) -> "Captures":
-        """The reader of its frames. What is ``known`` from weights fills in what the options leave open."""
-        described = {name: getattr(self, name) for name in ("bands", "step", "offsets", "axis", "wavelengths")}
-        if (mask := camera_from(self.camera, self.mask, mask_crop=self.mask_crop, **described) or self.mask) is None:
+    @property
+    def described(self) -> dict[str, Any]:
+        """The options that a camera file replaces, but for the mask."""
+        return {name: getattr(self, name) for name in ("bands", "step", "offsets", "axis", "wavelengths", "mask_crop")}
+
+    def captures(self, known: Geometry | None = None, shot: Source | CASSI | None = None) -> "Captures":
+        """The reader of its frames, or of those of one ``shot`` among several.
+
+        What is ``known`` from weights fills in what the options leave open.
+        """
+        if shot is None:
+            shot, *others = views_from(self.camera, self.mask, **self.described) or [self.mask]  # type: ignore[assignment]
+            if others:
+                raise ValueError(f"{self.camera}: expected one coded camera, got {1 + len(others)} views")
+        if shot is None:
             raise ValueError("expected --mask or --camera, got neither")
         raw = {name: getattr(self, name) for name in ("dark", "bad_pixels", "crop", "mask_crop", "band_axis")}
-        return Captures(mask, self.geometry, known, **raw)
+        return Captures(shot, self.geometry, known, **raw)
 
 
 class Captures:
@@ -95,9 +111,22 @@ class Captures:
         if not isinstance(mask, CASSI):
             bands = asked.bands or (known.bands if known else None)
             self._mask = cropped(self._raw.mask(mask, band_axis, bands), mask_crop)
-        self._asked, self._known = asked, known
+        self._asked, self._known, self._crop = asked, known, crop
         self._recorded: Geometry | None = None
         self.sensor: Sensor | None = None  # that of the last frame
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        """Whether raw frames can have this shape."""
+        if self._raw.stored and shape == self._raw.stored.shape:
+            return True
+        try:
+            shape = cropped(np.broadcast_to(0, shape), self._crop).shape
+        except ValueError:
+            return False
+        if self._camera is not None:
+            return shape == self._camera.detector_shape
+        less, more = sorted(np.subtract(shape, self._mask.shape[-2:]))
+        return less == 0 and (more > 0 or self._mask.ndim == 3)
 
     def read(self, source: Path) -> tuple[np.ndarray, np.ndarray | None, CASSI]:
         """The corrected frame, the map of its valid pixels if some are bad, and the camera."""

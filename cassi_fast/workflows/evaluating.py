@@ -15,18 +15,20 @@ from cassi_fast.io.atomic import check_suffix
 from cassi_fast.io.cube import Crop
 from cassi_fast.io.geometry import Geometry, likely_wavelengths
 from cassi_fast.io.reading import ESTIMATE_NAMES, Source
-from cassi_fast.io.writing import check_outputs
+from cassi_fast.physics.camera import CASSI
 from cassi_fast.physics.dispersion import Axis
 from cassi_fast.plots.points import Point
 from cassi_fast.reconstruction import Weights
 
-from .batch import BatchError, Sources, for_each, listed, log, name_of, partners
+from .batch import BatchError, Sources, listed, log, name_of, partners
 from .blind_scores import blind_judges
-from .captures import Captures, camera_from
+from .captures import Captures
 from .comparing import comparable, residual
 from .methods import Method
+from .running import Batch, Item, team
 from .score_table import Scores
 from .simulating import SceneCameras
+from .views import Views, as_list
 
 
 @dataclass
@@ -44,8 +46,9 @@ def evaluate(
     *,
     truth: Source | None = None,
     measurement: Source | None = None,
-    mask: Source | None = None,
+    mask: Sources | None = None,
     camera: Source | None = None,
+    response: Sources | None = None,
     peak: float | None = None,
     variant: metrics.Variant | None = None,
     iqa: bool = False,
@@ -71,40 +74,44 @@ def evaluate(
     pictures: Source | None = None,
     points: Sequence[Point] | None = None,
     overwrite: bool = False,
+    divide: bool = False,
 ) -> Scores:
     """Score reconstructions against their ``truth``, their ``measurement``, or with ``iqa`` on their own.
 
     Given only a ``mask``, or a ``TSA_simu_data`` folder, the cubes are scenes instead: each is measured, reconstructed
     with ``method`` or ``weights``, and scored. ``out`` is a ``.csv`` or ``.json`` file, and ``pictures`` a folder.
-    ``camera``, ``network`` and ``model`` are as for `reconstruct_files`.
+    A list of masks measures several shots, and a ``response`` a side image too.
+    ``camera``, ``network``, ``model`` and ``divide`` are as for `reconstruct_files`.
     """
-    given = listed(cubes, lambda source: [Path(source)])
+    settings = locals() | {"cubes": None, "device": None, "overwrite": None}
+    given, masks, responses = listed(cubes, lambda source: [Path(source)]), as_list(mask), as_list(response)
     protocol = len(given) == 1 and (given[0] / "Truth").is_dir() and truth is None and measurement is None
     if protocol:
-        given, mask = [given[0] / "Truth"], mask or (None if camera else given[0] / "mask_3d_shift.mat")
-    rig = camera_from(camera, mask, step=step, offsets=offsets, axis=axis, mask_crop=mask_crop) or mask
+        given, masks = [given[0] / "Truth"], masks or ([] if camera else [given[0] / "mask_3d_shift.mat"])
+    views = Views.of(camera, masks, responses, step=step, offsets=offsets, axis=axis, mask_crop=mask_crop)
+    rig = views.shots[0] if views.shots else None
     simulating = rig is not None and truth is None and measurement is None
     if measurement is not None and rig is None:
         raise ValueError("expected --mask to go with --measurement")
     if not simulating and (method or network or weights is not None):
         raise ValueError("--method and --weights reconstruct scenes: expected --mask, and no --truth or --measurement")
+    if not simulating and (len(masks) > 1 or responses):
+        raise ValueError("several masks and --response measure scenes: expected no --truth or --measurement")
     if not (simulating or truth or measurement or iqa):
         raise ValueError("expected --truth, --measurement with --mask, --iqa, or scenes to measure through a --mask")
     variant = variant or ("benchmark" if protocol else "standard")
 
-    sources = listed(given, lambda source: find_cubes(source, but=[file for file in (mask, measurement) if file]))
+    sources = listed(given, lambda source: find_cubes(source, but=[*masks, *responses, *as_list(measurement)]))
     names = _unique_names(sources)
     truths = partners(sources, truth, find_cubes, "truth") if truth else []
     frames = partners(sources, measurement, find_frames, "measurement") if measurement else []
-    # The frames that it reconstructs come from the very camera that it is given.
-    solve = Method(weights, stages, network, model, method=method, device=device, precision=precision, check=False)
-    sheets = [Path(pictures, f"{name}.png") for name in names] if pictures else []
+    sheets = [[Path(pictures, f"{name}.png")] if pictures else [] for name in names]
     if out is not None:
         check_suffix(Path(out), (".csv", ".json"))
-    inputs = [*sources, *truths, *frames, mask, camera, dark, bad_pixels, solve.weights_file]
-    check_outputs(sheets + ([Path(out)] if out else []), inputs, overwrite)
-    judges = blind_judges(device) if iqa else {}
-    cameras = SceneCameras(rig, mask_crop, Geometry(None, step, offsets, axis), solve.geometry) if rig else None
+    items = [
+        Item(source, [source, *truths[index : index + 1], *frames[index : index + 1]], sheets[index])
+        for index, source in enumerate(sources)
+    ]
 
     def read_truth(source: Path, bands: int | None = None) -> Cube:
         cube = read_cube(source, wavelengths=wavelengths, band_axis=band_axis, bands=bands)
@@ -118,14 +125,19 @@ def evaluate(
         asked = Geometry(bands, step, offsets, axis, wavelengths)
         return Captures(rig, asked, dark=dark, bad_pixels=bad_pixels, crop=frame_crop, mask_crop=mask_crop)
 
-    def simulated(index: int) -> _Case:
-        assert cameras is not None
+    def read_scene(index: int) -> Cube:
         scene = read_truth(sources[index], solve.geometry.bands if solve.geometry else None).normalised(peak)
-        scene = scene if resample is None else scene.resampled(resample)
-        camera = cameras(scene)
-        frame = camera(torch.from_numpy(scene.data))
-        cube = solve(camera).as_published(frame) if protocol else solve(camera)(frame)
-        return _Case(Cube(cube.numpy(), likely_wavelengths(camera)), scene.data, frame.numpy())
+        return scene if resample is None else scene.resampled(resample)
+
+    def simulated(scene: Cube) -> _Case:
+        first, *others = cameras(scene)
+        assert isinstance(first, CASSI)
+        frame, *more = (camera(torch.from_numpy(scene.data)) for camera in (first, *others))
+        if others:
+            cube = solve([first, *others])([frame, *more])
+        else:
+            cube = solve(first).as_published(frame) if protocol else solve(first)(frame)
+        return _Case(Cube(cube.numpy(), likely_wavelengths(first)), scene.data, frame.numpy())
 
     def stored(index: int) -> _Case:
         own_wavelengths = resample if truths else wavelengths
@@ -141,8 +153,8 @@ def evaluate(
             case.residual = residual(camera(torch.from_numpy(cube.scaled().data)).numpy(), case.frame, valid)
         return case
 
-    def work(index: int) -> tuple[str, dict[str, float]]:
-        case = simulated(index) if simulating else stored(index)
+    def work(index: int, read: Cube | _Case) -> tuple[_Case, dict[str, float]]:
+        case = simulated(read) if isinstance(read, Cube) else read
         cube, scores = case.estimate, {}
         if case.truth is not None:
             scores = metrics.scores(cube.data, case.truth, variant=variant, band_axis=0)
@@ -150,25 +162,47 @@ def evaluate(
         if case.residual is not None:
             scores["residual"] = case.residual
         scores |= {name: judge(cube) for name, judge in judges.items()}
-        if sheets:
-            sheet = plots.sheet(
-                cube.data, cube.wavelengths, measurement=case.frame, truth=case.truth, points=points, title=names[index]
-            )
-            plots.save(sheet, sheets[index], overwrite=overwrite)
-        return names[index], {name: float(value) for name, value in scores.items()}
+        return case, {name: float(value) for name, value in scores.items()}
+
+    def write(index: int, scored: tuple[_Case, dict[str, float]], overwrite: bool) -> tuple[str, dict[str, float]]:
+        case, scores = scored
+        for path in sheets[index]:
+            beside: dict[str, Any] = {"measurement": case.frame, "truth": case.truth, "points": points}
+            sheet = plots.sheet(case.estimate.data, case.estimate.wavelengths, **beside, title=names[index])
+            plots.save(sheet, path, overwrite=overwrite)
+        return names[index], scores
 
     def collected(results: list[tuple[str, dict[str, float]]]) -> Scores:
         scores = Scores(dict(results), variant)
-        if out is not None:
+        if out is not None and not processes.rank:
             with atomic_write(out, overwrite=overwrite) as file:
                 file.write_text(scores.csv() if file.suffix.lower() == ".csv" else scores.json(), encoding="utf-8")
         return scores
 
-    try:
-        return collected(for_each(sources, work))
-    except BatchError as error:
-        error.results = [collected(error.results)] if error.results else []
-        raise
+    with team(device, divide) as processes:
+        # The frames that it reconstructs come from the very cameras that it is given.
+        solve = Method(
+            weights, stages, network, model, method=method, device=processes.device, precision=precision, check=False
+        )
+        lists = [offsets, wavelengths, resample, *(model or {}).values()]
+        shared = [
+            *masks,
+            *responses,
+            camera,
+            *(find_frames(dark) if dark else []),
+            bad_pixels,
+            solve.weights_file,
+            *lists,
+        ]
+        further = [Path(out)] if out else []
+        batch = Batch(items, processes, settings=settings, shared=shared, overwrite=overwrite, further=further)
+        judges = blind_judges(processes.device) if iqa else {}
+        cameras = SceneCameras(views, mask_crop, Geometry(None, step, offsets, axis), solve.geometry)
+        try:
+            return collected(batch.run(read_scene if simulating else stored, work, write, tuple))
+        except BatchError as error:
+            error.results = [collected(error.results)] if error.results else []
+            raise
 
 
 def _unique_names(sources: Sequence[Path]) -> list[str]:
@@ -177,4 +211,4 @@ def _unique_names(sources: Sequence[Path]) -> list[str]:
         names = ["_".join(source.resolve().parts[-2:]) for source in sources]
     if len(set(names)) < len(names):
         raise ValueError(f"expected inputs with different names, got {max(names, key=names.count)} more than once")
-    return names
+    return [name.encode(errors="backslashreplace").decode() for name in names]  # a file's need not be UTF-8

@@ -11,6 +11,7 @@ from cassi_fast.models.interface import check_model, config_of
 from cassi_fast.models.registry import find_network
 from cassi_fast.physics.camera import CASSI
 from cassi_fast.reconstruction import Reconstructor, Weights
+from cassi_fast.solvers.problem import Camera
 
 from .batch import Fatal, log
 
@@ -44,8 +45,8 @@ class Method:
             self._settings.setdefault("device", "cuda" if torch.cuda.is_available() else "cpu")
         self._reconstructor: Reconstructor | None = None
 
-    def __call__(self, camera: CASSI) -> Reconstructor:
-        if self._reconstructor is None or self._reconstructor.camera is not camera:
+    def __call__(self, camera: CASSI | list[Camera]) -> Reconstructor:
+        if self._reconstructor is None or self._reconstructor.camera != camera:  # modules are equal if they are one
             try:
                 self._reconstructor = Reconstructor(camera, **self._settings)
             except ValueError as error:

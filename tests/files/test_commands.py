@@ -120,7 +120,7 @@ def test_a_bad_file_among_many_is_reported_and_the_rest_finish(run, folder, fram
         np.save(f"in/{name}.npy", array)
     (folder / "in/4.mat").touch()
     result = run(f"reconstruct in --mask mask.npy --out out --format tif {QUICK}", status=1)
-    assert sorted(file.name for file in (folder / "out").iterdir()) == ["10.tif", "2.tif"]
+    assert sorted(file.name for file in (folder / "out").glob("[!.]*")) == ["10.tif", "2.tif"]
     assert [line.split(":")[1].strip() for line in result.err.splitlines()] == [
         *(str(Path("in", name)) for name in ("1.npy", "3.npy", "4.mat")),
         "3 of 5 inputs failed",
