@@ -8,11 +8,12 @@ from torch import Tensor
 from cassi_fast.ops.backends import backend
 from cassi_fast.physics.camera import CASSI
 
-from .correction import Correction, laid_lengthwise, lengthwise
+from .correction import Correction, laid_lengthwise, lengthwise, whole_step
 from .fitting import Fit, direction, fitted, gain, moved, nudges, promise, pruned, refined
 from .left_out import STRIP, Frame, Trial
 from .pattern import local_mean
-from .searching import located, refuse_another_dispersion, refuse_if_absent
+from .searching import checked_spread, located, refuse_if_absent
+from .spread import Spread
 
 SMALLEST = 32  # rows and columns of a scene that can tell anything
 FEWEST = 100  # left-out pixels, likewise
@@ -21,6 +22,7 @@ PLAIN = 0.05  # a mask with less contrast has no pattern to go by
 GLARE = 3.0  # times the 99th percentile: such pixels would upset the scale, and are no loss
 SHALLOW = 0.7  # a pattern with less of its contrast is out of place, or blurred
 UNBLURRED = 0.9  # and one with more is not blurred
+CONTINUOUS = 0.2  # a spectrum of which a smaller share lies in the comb of the bands
 PROMISING = 0.006  # the gain that a small change has to promise, to be tried
 SUSPICIOUS = 0.02  # and that it has to give then
 SHARPER = 0.015  # or the share by which it has to raise the pattern's correlation
@@ -83,25 +85,36 @@ def _checked(frame: Frame, known: Correction) -> Finding | None:
             return finding_of(look, given, _with_pedestal(look, kept))
 
     is_shallow = _depth_of(look, Correction()) < SHALLOW
-    if not is_shallow and not _is_suspicious(look, given, slopes):
-        refuse_another_dispersion(frame, given.correction, len(look.y))
+    smear = Correction() if is_shallow else _smear(look, given, checked_spread(frame, Correction(), len(look.y)))
+    if not (is_shallow or smear or _is_suspicious(look, given, slopes)):
         return finding_of(look, given, given)
 
     trial = Trial(frame, rows_for(frame, FIT_PIXELS, fewest=4))
-    given, start = Fit.of(trial, Correction()), located(frame) if is_shallow else Correction()
+    given, start = Fit.of(trial, Correction()), located(frame) if is_shallow else smear
     if start is None:
-        refuse_another_dispersion(frame, Correction(), len(trial.y))
+        checked_spread(frame, Correction(), len(trial.y))
         refuse_if_absent(frame)
         return finding_of(trial, given, given)
     fit = Fit.of(trial, start) if start else given
-    if not is_shallow:  # a look at few pixels is often wrong, which the fit's first round shows
+    if not (is_shallow or smear):  # a look at few pixels is often wrong, which the fit's first round shows
         fit = refined(trial, fit, nudges(trial), rounds=1)
     if is_shallow or gain(given.errors, fit.errors).exceeds(SUSPICIOUS / 2, errors=2):
         fit = fitted(trial, fit)
-    refuse_another_dispersion(frame, fit.correction, len(trial.y))
-    if not pattern_agrees(trial, fit.correction):
+        checked_spread(frame, fit.correction, len(trial.y))
+    if not pattern_agrees(trial, fit.correction, bool(smear)):
         fit = _with_pedestal(trial, given)
     return finding_of(trial, given, if_clear(trial, given, fit))
+
+
+def _smear(look: Trial, given: Fit, spread: Spread | None) -> Correction:
+    """The bands' width, if the camera has lines a step apart and the frame has as much light between them."""
+    camera, step = look.frame.camera, whole_step(look.frame.camera)
+    if spread is None or step < 2 or camera.optics.band_width or any(offset % step for offset in camera.offsets):
+        return Correction()
+    share, error = spread.wave(step)
+    smear = moved(Correction(), {"spread_along": step**2 / 12 + 1 / 6})
+    is_continuous = share + 3 * error < CONTINUOUS and gain(given.errors, look.errors(smear)).exceeds(CLEAR)
+    return smear if is_continuous else Correction()
 
 
 def _is_suspicious(look: Trial, given: Fit, slopes: list[Tensor]) -> bool:
@@ -120,10 +133,10 @@ def _is_suspicious(look: Trial, given: Fit, slopes: list[Tensor]) -> bool:
     return gained.exceeds(SUSPICIOUS / 2, errors=1) if is_sharper else gained.exceeds(SUSPICIOUS, errors=2)
 
 
-def pattern_agrees(trial: Trial, correction: Correction) -> bool:
+def pattern_agrees(trial: Trial, correction: Correction, is_smeared: bool = False) -> bool:
     """Where a scene defeats the solver, a fainter mask makes its errors fainter. That does not fool the pattern."""
     is_only_blur = not replace(correction.optics, spread_across=0.0, spread_along=0.0)
-    if is_only_blur and _depth_of(trial, Correction()) > UNBLURRED:
+    if is_only_blur and not is_smeared and _depth_of(trial, Correction()) > UNBLURRED:
         return False
     # A shift along the dispersion hardly changes the flat field of a coarse mask, so a tie has to count.
     return trial.likeness(correction) >= 0.99 * trial.likeness(Correction())

@@ -50,5 +50,6 @@ def pooled(frames: Tensor, valid: Tensor, camera: CASSI) -> Finding | None:
         pool = _Pool(trials)
         given = Fit.of(pool, Correction())
         fit = fitted(pool, best(pool, given, starts), but="pedestal")
-        agrees = any(pattern_agrees(trial, fit.correction) for trial in trials)
+        is_smeared = any(start.spread_along for start in starts)
+        agrees = any(pattern_agrees(trial, fit.correction, is_smeared) for trial in trials)
         return finding_of(pool, given, if_clear(pool, given, fit) if agrees else given)

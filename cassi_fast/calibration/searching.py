@@ -72,10 +72,10 @@ def refuse_if_absent(frame: Frame) -> None:
         )
 
 
-def refuse_another_dispersion(frame: Frame, correction: Correction, rows: int) -> None:
-    """Looks at that many ``rows`` and a little beyond the bands, and further only if that leaves doubt."""
+def checked_spread(frame: Frame, correction: Correction, rows: int) -> Spread | None:
+    """The light along the dispersion, from about that many ``rows``. Refuses a frame that has another dispersion."""
     if len(frame.mask) > 1:
-        return
+        return None
     extent = max(frame.offsets)
     spread = _spread(frame, correction, near := extent / 2 + 4 * SPILL, rows)
     if spread is None or spread.between(-SPILL, extent + SPILL)[0] < 1 - BEYOND:
@@ -84,6 +84,7 @@ def refuse_another_dispersion(frame: Frame, correction: Correction, rows: int) -
     if spread is not None:
         _refuse_another_step(spread, np.array(frame.offsets))
         _refuse_light_beyond(spread, extent)
+    return spread
 
 
 def _refuse_another_step(spread: Spread, offsets: np.ndarray) -> None:

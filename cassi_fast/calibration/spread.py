@@ -34,13 +34,17 @@ class Spread(NamedTuple):
         share = float(self.shares[inside].sum())
         return share, float(np.linalg.norm((inside - share) @ self.errors))
 
+    def wave(self, pitch: float) -> tuple[float, float]:
+        """The share of the light that is in a comb of that pitch, and its standard error."""
+        phases = np.exp(2j * np.pi * self.places / pitch)
+        return float(abs(phases @ self.shares)), float(np.linalg.norm(phases @ self.errors))
+
     def comb(self) -> tuple[float, float]:
         """The pitch in pixels at which the light is most nearly a comb of many teeth, and its share in that comb."""
-        waves = np.exp(2j * np.pi * np.outer(PITCHES**-1, self.places))
-        sizes = np.abs(waves @ self.shares)
+        sizes = np.abs(np.exp(2j * np.pi * np.outer(PITCHES**-1, self.places)) @ self.shares)
         strong = sizes > 0.7 * sizes.max()
         peak = int(np.argmax(sizes * (0.8 * PITCHES[strong].max() < PITCHES)))  # and not one of its harmonics
-        doubt = 4 * np.median(sizes) + 3 * np.linalg.norm(waves[peak] @ self.errors)  # a few lines have every pitch
+        doubt = 4 * np.median(sizes) + 3 * self.wave(PITCHES[peak])[1]  # a few lines have every pitch
         return float(PITCHES[peak]), float(sizes[peak]) if sizes[peak] > doubt else 0.0
 
     def lit(self, low: float, high: float) -> tuple[float, float]:

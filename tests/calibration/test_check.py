@@ -155,8 +155,10 @@ def test_a_lenss_blur_is_taken_out_of_the_cube_too():
     assert psnr(true) > psnr(folded) + 0.5
 
 
-def test_a_continuous_spectrum_is_not_taken_for_a_wrong_step():
-    assert found(shot(width=2)).spread_along > 0.3
+@pytest.mark.parametrize("softness", [0, 0.7])
+def test_a_continuous_spectrum_is_found_and_not_taken_for_a_wrong_step(softness):
+    mask = ndimage.gaussian_filter(MASK, softness)
+    assert found(shot(mask=mask, width=2), cf.CASSI(mask, BANDS)).spread_along > 0.3
 
 
 SCENES = {
