@@ -31,6 +31,7 @@ class _Quick(SpectralTV):
     decay: float = 0.4
 
     ROUND: ClassVar[int] = iterations
+    TINTED: ClassVar[bool] = False
     replayable: ClassVar[bool] = False
 
 

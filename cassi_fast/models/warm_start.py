@@ -25,6 +25,10 @@ class WarmStart(SpectralTV):
     decay: float = 0.06
     tolerance: float = 0.0
 
+    # Checkpoints depend on these two, and do not record them.
+    TINTED: ClassVar[bool] = False
+    MOST: ClassVar[int] = sys.maxsize
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.tolerance:

@@ -142,6 +142,8 @@ class SpectralTV(Method):
     cycles: tuple[float, ...] = tuned(DIFFUSION_CYCLES)
 
     name: ClassVar[str] = "spectral-tv"
+    TINTED: ClassVar[bool] = True
+    MOST: ClassVar[int] = 16  # components by default. One shot settles no more, and each costs a pass over every band.
     # A hot pixel where little light falls makes a first guess far above this, which the iterations would never undo.
     BRIGHTEST: ClassVar[float] = 4 * TYPICAL_BRIGHTNESS
 
@@ -156,7 +158,7 @@ class SpectralTV(Method):
         return replace(self, weight=0.4 * self.weight, shrinkage=0.0)
 
     def kept(self, bands: int) -> int:
-        return min(bands, self.components or max(self.fewest, round(self.share * bands)))
+        return min(bands, self.components or min(max(self.fewest, round(self.share * bands)), self.MOST))
 
     def weights(self, bands: int, done: int = 0) -> Tensor:
         kept = self.kept(bands)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import avg_pool2d, normalize
 
 from cassi_fast.physics.camera import CASSI, as_seen, flat_field
 from cassi_fast.physics.side_camera import SideCamera
@@ -146,9 +146,26 @@ def cosines(bands: int, most: int, device: torch.device, dtype: torch.dtype = to
 
 def first_guess(view: View, dim: float) -> Tensor:
     """Each voxel takes the grey level that its detector pixel reports. Unlike Φᵀy, this shows no mask pattern."""
-    camera = view.shot
-    flat = flat_field(camera)[0]
-    return as_seen(camera, view.y[0] / flat.clamp_min(_dim_level(flat, dim)))
+    return as_seen(view.shot, _grey_levels(view.y[0], flat_field(view.shot)[0], dim))
+
+
+def _grey_levels(y: Tensor, flat: Tensor, dim: float) -> Tensor:
+    return y / flat.clamp_min(_dim_level(flat, dim))
+
+
+def tinted_guess(view: View, dim: float) -> Tensor:
+    """`first_guess` in the scene's overall colour, which iterations are slow to find where it is saturated."""
+    camera, valid = view.shot, view.valid[0]
+    y, flat = avg_pool2d(torch.cat([view.y, flat_field(camera)]), 5, 1, 2)  # colours show the mask's pattern
+    levels = as_seen(camera, _grey_levels(y, flat, dim))
+    basis = cosines(camera.bands, SMOOTH + 1, levels.device)
+    frames = torch.stack(
+        [camera(levels * spectrum[:, None, None]).mul_(valid).flatten() for spectrum in basis]
+    ).double()
+    normal = frames @ frames.T
+    normal.diagonal().add_(1e-6 * normal.diagonal().mean() + 1e-30)
+    spectrum = torch.linalg.solve(normal, frames @ view.y[0].flatten().double()) @ basis.double()
+    return levels.mul_(spectrum.float().clamp_min(0)[:, None, None])
 
 
 def _dim_level(light: Tensor, share: float) -> Tensor:

@@ -13,7 +13,18 @@ from torch import Tensor
 
 from cassi_fast.ops.replay import Replay
 
-from .problem import Camera, Problem, Term, View, first_guess, geometry_of, tensor_of, terms_of, with_tensor
+from .problem import (
+    Camera,
+    Problem,
+    Term,
+    View,
+    first_guess,
+    geometry_of,
+    tensor_of,
+    terms_of,
+    tinted_guess,
+    with_tensor,
+)
 
 Result = TypeVar("Result")
 Progress = Callable[[int, int], object]
@@ -48,6 +59,7 @@ class Method(ABC):
 
     name: ClassVar[str]
     ROUND: ClassVar[int] = 10  # iterations between two looks at the estimate, each of which waits for a GPU
+    TINTED: ClassVar[bool] = False  # its first guess
     replayable: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -104,7 +116,7 @@ class Solver:
         self._set_up([view.camera for view in views])
         terms = terms_of(views, method.penalty, method.dim)
         if start is None:
-            guess, base = first_guess(views[0], method.dim), None
+            guess, base = (tinted_guess if method.TINTED else first_guess)(views[0], method.dim), None
         else:  # the difference is solved for on a grey ground, since priors expect light
             base = TRUST * start - GROUND
             guess, terms = start - base, [term._replace(y=term.excess(base).neg_()) for term in terms]

@@ -156,6 +156,23 @@ def test_the_default_resolves_a_laser_line():
     assert error(camera(cube), camera(truth)) < 0.01
 
 
+def test_a_saturated_colour_needs_few_iterations():
+    camera, _, patches = measured(28, 48, 96)
+    truth = patches.mean(0) * (-(((torch.arange(28) - 13) / 4) ** 2)).exp()[:, None, None]
+    few, many = (error(cf.reconstruct(camera(truth), camera, iterations=count), truth) for count in (30, 300))
+    assert few < 1.5 * many
+
+
+def test_the_work_grows_no_faster_than_the_bands_but_a_warm_start_keeps_its_components():
+    assert [METHODS["spectral-tv"]().kept(bands) for bands in (6, 28, 100, 1000)] == [6, 10, 16, 16]
+    assert cf.WarmStarted(cf.TEPNet(1)).solver.kept(100) == 35
+
+
+def test_a_high_cap_on_the_iterations_takes_no_memory():
+    camera, y, _ = measured()
+    assert error(camera(cf.reconstruct(y, camera, method="gap-tv", iterations=10**15)), y) < 0.01
+
+
 def test_components_limit_the_spectra():
     camera, y, _ = measured()
     cube = cf.reconstruct(y, camera, components=1)
