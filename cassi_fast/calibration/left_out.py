@@ -32,6 +32,7 @@ class _Quick(SpectralTV):
 
     ROUND: ClassVar[int] = iterations
     TINTED: ClassVar[bool] = False
+    BLURS: ClassVar[tuple[float, float]] = (math.inf, math.inf)  # cameras are compared under one solver
     replayable: ClassVar[bool] = False
 
 

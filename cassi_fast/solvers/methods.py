@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
 
 from cassi_fast.ops import band_mixing, total_variation
+from cassi_fast.physics.camera import CASSI
 
 from .exposure import PATCH, TYPICAL_BRIGHTNESS
 from .problem import Problem, Term, cosines
@@ -146,6 +147,8 @@ class SpectralTV(Method):
     MOST: ClassVar[int] = 16  # components by default. One shot settles no more, and each costs a pass over every band.
     # A hot pixel where little light falls makes a first guess far above this, which the iterations would never undo.
     BRIGHTEST: ClassVar[float] = 4 * TYPICAL_BRIGHTNESS
+    # Blur weakens the data's hold on detail. Over this range of σ the momentum's loss halves, and the pull triples.
+    BLURS: ClassVar[tuple[float, float]] = (0.5, 0.8)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -172,15 +175,22 @@ class SpectralTV(Method):
     def step(self, problem: Problem, state: State, weights: Tensor) -> State:
         x, ahead, cube, components, *carried = state
         analysis, synthesis = _cosine_transforms(len(x), len(components), self.shrinkage, x.device)
-        multipliers = []
+        multipliers, blurred = [], min(map(self.blurredness, problem.terms))
         for term, own in zip(problem.terms, carried, strict=True):
             excess = term.excess(ahead)
             multipliers.append(next_multiplier(term, excess, own, weights[0] * self.pull(term, excess)).mul_(self.gain))
         problem.back_project(ahead, multipliers, out=cube)
         band_mixing.mix(analysis, cube, out=components)
         smoothed = total_variation.denoise(components, weights, self.cycles, out=cube[: len(components)])
-        band_mixing.mix_and_extrapolate(synthesis, smoothed, self.momentum, estimate=x, ahead=ahead)
+        momentum = self.momentum + (1 - self.momentum) * blurred / 2
+        band_mixing.mix_and_extrapolate(synthesis, smoothed, momentum, estimate=x, ahead=ahead)
         return state
+
+    def blurredness(self, term: Term) -> float:
+        """From 0 to 1 over the range of `BLURS`."""
+        blur = term.camera.optics.blur if isinstance(term.camera, CASSI) else None
+        sigma, (low, high) = math.sqrt(math.prod(blur or [0])), self.BLURS
+        return min((sigma - low) / (high - low), 1) if sigma > low else 0
 
     def pull(self, term: Term, excess: Tensor) -> Tensor:
         """The bound on each detector pixel's multiplier, in units of the weight.
@@ -191,7 +201,7 @@ class SpectralTV(Method):
         size = excess.abs().mul_(term.inverse.sign()).view(1, -1, *excess.shape[-2:])
         patches = avg_pool2d(size, self.noise_patch, ceil_mode=True)
         noise = interpolate(patches, excess.shape[-2:], mode="bilinear").view_as(excess)
-        trust = term.gram.clamp_max(usual).sqrt_().mul_(self.hardest_pull / usual)
+        trust = term.gram.clamp_max(usual).sqrt_().mul_(self.hardest_pull * (1 + 2 * self.blurredness(term)) / usual)
         return trust.div_(noise.div_(self.noise * usual.sqrt()).add_(1))
 
 
