@@ -93,12 +93,14 @@ class CASSI(nn.Module):
         self.bands = int(bands)
         self.axis = axis
         self.sheared = bool(sheared)
-        self.sensor = sensor
+        if sensor is not None:  # a module's attributes are slow to set, and solvers make many cameras
+            self.sensor = sensor
         self._vertical = is_vertical(axis)
         self._extent = extent(self.offsets)
-        given = {"blur": blur, "tilt": tilt, "band_width": band_width, "response": response, "cut": cut}
-        if any(value is not None for value in given.values()) and (optics := Optics.checked(self.offsets, **given)):
-            self.optics, self._path = optics, LightPath(optics, self.offsets, self._vertical)
+        if not (blur is tilt is band_width is response is cut is None):
+            optics = Optics.checked(self.offsets, blur, tilt, band_width, response, cut)
+            if optics:
+                self.optics, self._path = optics, LightPath(optics, self.offsets, self._vertical)
 
         check_mask_bands(mask, bands)
         if self.wavelengths is not None and len(self.wavelengths) != bands:
@@ -212,7 +214,8 @@ class CASSI(nn.Module):
     def with_mask(self, mask: Tensor | np.ndarray) -> "CASSI":
         """A camera with this one's dispersion, wavelengths, optics and sensor, and another mask in the same layout."""
         camera = CASSI(mask, offsets=self.offsets, axis=self.axis, sheared=self.sheared, wavelengths=self.wavelengths)
-        camera.sensor = self.sensor
+        if self.sensor is not None:
+            camera.sensor = self.sensor
         if self._path is not None:
             camera.optics, camera._path = self.optics, self._path
         return camera

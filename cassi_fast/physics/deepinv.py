@@ -53,6 +53,7 @@ class CASSIPhysics(LinearPhysics):
         self, y: Tensor, mask: Tensor | None = None, gamma: Tensor | float | None = None, **solver: Any
     ) -> Tensor:
         """Φ⁺y, the smallest cube that explains ``y``, or with ``gamma`` its Tikhonov-regularised form."""
+        self.update_parameters(mask)
         if gamma is None and not self.camera.has_exact_step:
-            return super().A_dagger(y, mask=mask, **solver)
-        return self.prox_l2(None, y, float("inf") if gamma is None else gamma, mask, **solver)
+            return super().A_dagger(y, **solver)
+        return self.prox_l2(None, y, float("inf") if gamma is None else gamma, **solver)

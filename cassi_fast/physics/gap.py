@@ -23,6 +23,7 @@ from cassi_fast.physics.checks import (
 )
 from cassi_fast.physics.dispersion import Axis, band_offsets, is_vertical, normalised
 
+LISTS = (list, tuple, nn.ModuleList)
 Mask = Tensor | CASSI
 # As the operations take it: the batched image, the mask with four axes, the offsets, and whether they are vertical.
 Shot = tuple[Tensor, Tensor, tuple[float, ...], bool]
@@ -79,7 +80,7 @@ class GAPStep(nn.Module):
             penalty = _per_sample(penalty, cube)
         elif not isinstance(penalty, float | Real):
             raise TypeError(f"expected the penalty to be a number or a tensor, got {type(penalty).__name__}")
-        if not isinstance(y, list | tuple) and not isinstance(mask, list | tuple | nn.ModuleList):
+        if not isinstance(y, LISTS) and not isinstance(mask, LISTS):
             x = self._onto_one(cube, y, mask, penalty, gram)
         elif len(pairs := _paired(y, mask)) == 1:
             x = self._onto_one(cube, *pairs[0], penalty, gram)
@@ -100,7 +101,8 @@ class GAPStep(nn.Module):
                 v = cube.to(gram.dtype)
                 return (v + mask.adjoint(divide(image - mask(v), gram + penalty))).to(cube.dtype)
         image, mask, offsets, vertical = self._shot(cube, y, mask)
-        if cube.shape[2:] == mask.shape[2:] == image.shape[1:]:
+        along = -2 if vertical else -1
+        if cube.shape[along] == image.shape[along] == mask.shape[along]:
             offsets = (0.0,) * len(offsets)  # both are where the detector sees them, margins included
         return ops.project(cube, image, mask, penalty, gram, offsets, vertical)
 
@@ -139,7 +141,7 @@ class GAPStep(nn.Module):
 
 
 def _paired(frames: Any, masks: Any) -> list[tuple[Tensor, Mask]]:
-    counts = [len(part) if isinstance(part, list | tuple | nn.ModuleList) else None for part in (frames, masks)]
+    counts = [len(part) if isinstance(part, LISTS) else None for part in (frames, masks)]
     if counts[0] != counts[1] or not counts[0]:
         found = " and ".join("no list" if count is None else f"a list of {count}" for count in counts)
         raise ValueError(f"expected lists with a measurement and a mask for each shot, got {found}")

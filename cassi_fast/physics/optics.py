@@ -25,7 +25,7 @@ class Optics:
 
     @classmethod
     def checked(
-        cls, offsets: Sequence[float], *, blur: Any, tilt: Any, band_width: Any, response: Any, cut: Any
+        cls, offsets: Sequence[float], blur: Any, tilt: Any, band_width: Any, response: Any, cut: Any
     ) -> "Optics":
         """Settings that change nothing become None."""
         bands = len(offsets)

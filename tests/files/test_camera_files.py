@@ -3,13 +3,16 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
 
 import cassi_fast as cf
 from cassi_fast.io.cameras import HEADER, read_camera
+from tests.calibration.rig import capture
 from tests.files.test_released_files import CUBE, OFFSETS, RELEASED, WAVELENGTHS
+from tests.tools import patchwork, relative_error
 
 OPTICS = {"blur": (0.5, 0.75), "tilt": -1.5, "band_width": (2, 1.5, 1), "response": (0.5, 1, 2), "cut": 0}
 
@@ -80,3 +83,17 @@ def test_what_cannot_be_read_whole_is_refused(header, cause):
     safetensors.torch.save_file({"0.mask": torch.ones(2, 2)}, "rig.safetensors", {HEADER: json.dumps(header)})
     with pytest.raises(ValueError, match=f"rig.safetensors: .*{cause}"):
         cf.load("rig.safetensors")
+
+
+def test_simulate_and_reconstruct_go_through_a_files_optics(run, refused):
+    scene, mask = patchwork(6, 24, 40), cf.random_mask((24, 40))
+    cf.save(cf.CASSI(mask, 6, blur=0.5, tilt=4, band_width=2, response=[1, 2, 3, 3, 2, 1], cut=3), "rig.safetensors")
+    cf.io.write_cube("scene.mat", cf.io.Cube(scene.numpy()))
+    run("simulate scene.mat --camera rig.safetensors --out frame.mat")
+    lit = scene * torch.tensor([1, 2, 3, 3, 2, 1])[:, None, None]
+    expected = capture(lit, mask, range(0, 12, 2), blur=0.5, tilt=4, width=2)[:, 3:43]
+    assert relative_error(cf.io.read_frame("frame.mat"), expected) < 3e-3
+    run("reconstruct frame.mat --camera rig.safetensors --method spectral-tv --no-picture --out cube.mat")
+    assert relative_error(cf.io.read_cube("cube.mat").data, scene) < 0.2
+    np.save("mask.npy", mask)
+    assert "does not fit" in refused("reconstruct frame.mat --mask mask.npy --out other.mat")

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from tests.physics.dense import RIGS, assert_close
+from tests.physics.dense_optics import REAL_RIGS
 
 deepinv = pytest.importorskip("deepinv")
 
@@ -44,3 +45,22 @@ def test_takes_new_masks_and_the_librarys_noise(case):
     physics.set_noise_model(deepinv.physics.GaussianNoise(0.1))
     assert 0.07 < (physics(x, mask=other)[:, 0] - rig.measure(x, other)).std() < 0.13
     assert_close(physics.A(x)[:, 0], rig.measure(x, other))
+
+
+@pytest.mark.parametrize("name", ["cut", "blur, tilt and cut"])
+def test_cameras_with_optics(name):
+    from cassi_fast.physics.deepinv import CASSIPhysics
+
+    rig = REAL_RIGS[name]
+    z, y, mask = rig.cube(), rig.image(), rig.mask()
+    physics = CASSIPhysics(rig.camera(rig.mask()))
+    assert_close(physics.prox_l2(z, y[:, None], 2.0, mask, tol=1e-7), rig.project(z, y, mask, 0.5), 1e-4)
+    assert_close(physics.A_dagger(y[:, None], gamma=2.0, tol=1e-7), rig.project(0 * z, y, mask, 0.5), 1e-4)
+    frame = physics.A(z.double())
+    if physics.camera.has_exact_step:
+        assert_close(physics.A(physics.A_dagger(frame)), frame)
+    else:
+        dense = deepinv.physics.LinearPhysics(
+            lambda x: rig.measure(x, mask)[:, None], lambda y: rig.adjoint(y[:, 0], mask)
+        )
+        assert_close(physics.A_dagger(frame, max_iter=10), dense.A_dagger(frame, max_iter=10))

@@ -1,5 +1,8 @@
 """Blur, tilt, bands of finite width, a response and a cut frame, against an explicit Φ and an oversampled rig."""
 
+import math
+
+import numpy as np
 import pytest
 import torch
 
@@ -60,3 +63,43 @@ def test_agrees_with_an_oversampled_rig(offsets, ours, theirs, error):
     assert relative_error(camera.with_optics(**ours)(scene), frame) < error
     turned = cf.CASSI(mask.T, offsets=offsets, axis="height", cut=5, **ours)
     assert relative_error(turned(scene.mT).T, frame[:, 5:29]) < error
+
+
+def test_settings_that_change_nothing_give_the_plain_camera():
+    camera = cf.CASSI(torch.rand(4, 5), 3, blur=0, tilt=0.0, band_width=[0, 0, 0], response=torch.ones(3), cut=False)
+    assert not camera.optics
+    assert camera.has_exact_step
+    assert not cf.CASSI(torch.rand(3, 4, 5), step=0, tilt=5, cut=True).optics
+
+
+def test_optics_are_handed_on_changed_and_removed():
+    x, mask, other = torch.rand(3, 4, 5), torch.rand(4, 5), torch.rand(4, 5)
+    camera = cf.CASSI(mask, 3, blur=np.float32(0.5), tilt=np.float32(2), band_width=torch.tensor(2), cut=True)
+    assert "with blur, tilt, band_width, cut" in repr(camera)
+    same = cf.CASSI(other, 3, blur=(0.5, 0.5), tilt=2, band_width=[2, 2, 2], cut=2)
+    assert torch.equal(camera.with_mask(other)(x), same(x))
+    assert torch.equal(camera.with_optics(cut=None)(x)[:, 2:7], camera(x))
+    assert torch.equal(camera.with_optics(blur=None, tilt=None, band_width=None, cut=None)(x), cf.CASSI(mask, 3)(x))
+
+
+def test_a_first_call_in_inference_mode_does_not_spoil_training():
+    camera, x = cf.CASSI(torch.rand(4, 5), 3, blur=1), torch.rand(3, 4, 5, requires_grad=True)
+    with torch.inference_mode():
+        camera(x)
+    assert_close(torch.autograd.grad(camera(x).sum(), x)[0], camera.adjoint(torch.ones(4, 9)))
+
+
+@pytest.mark.parametrize(
+    "optics",
+    [
+        *({"blur": value} for value in (-1, 17, math.nan, (1, 1, 1), "soft")),
+        *({"tilt": value} for value in (46, math.nan, (1, 2))),
+        *({"band_width": value} for value in (-1, 65, (1, 2))),
+        *({"response": value} for value in (2, (1, 2), (1, -1, 1), (0, 0, 0), (1, math.inf, 1))),
+        *({"cut": value} for value in (-1, 5, 1.5, "middle")),
+    ],
+    ids=str,
+)
+def test_bad_optics_are_refused_by_name(optics):
+    with pytest.raises((ValueError, TypeError), match=f"expected.*{next(iter(optics))}"):
+        cf.CASSI(torch.rand(4, 5), 3, **optics)
