@@ -84,6 +84,11 @@ CASSI_INLINE void prefetch_below(const View& view, int64_t sample, int band, Pix
 // Such an output is better written past the cache, which saves reading it first.
 inline bool exceeds_cache(const View& out) { return out.batch * out.bands * out.rows * out.cols > 1 << 20; }
 
+// The same for a transpose of Φ, which has the cache to itself unless it reads a cube too.
+inline bool transpose_exceeds_cache(const View& out, const View& cube, const View& base) {
+  return out.batch * out.bands * out.rows * out.cols > (base || cube.bands > 1 ? 1 << 21 : 1 << 23);
+}
+
 // Writes `value(place)` for each vector of a row, past the cache.
 template <typename Value>
 CASSI_INLINE void stream(float* to, int count, Value value) {

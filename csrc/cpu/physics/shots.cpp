@@ -167,6 +167,12 @@ class RowProjector {
   }
 
   void solve_in_floats(int first) {
+    // The shots' rows are needed only after the sums, but then all at once.
+    for (int shot = 0; shot < shots(); ++shot)
+      for (int col = first; col < first + kVectors * simd::kLanes; col += kLineFloats) {
+        if (job_.image) prefetch(measured(shot) + col + kLineFloats);
+        prefetch(dual(shot) + col + kLineFloats);
+      }
     Block<Vec, Shots> blocks[kVectors];
     sum_up(blocks, first);
     for (int k = 0; k < kVectors; ++k) {

@@ -51,7 +51,7 @@ void run(const Spread& job, const Launch& launch) {
   const View& out = job.out;
   const int64_t samples = out.batch == 1 ? geometry.batch : 1;  // that add up in one plane of the output
   const int bands = out.bands == 1 ? geometry.bands : 1;
-  const bool streaming = exceeds_cache(out);
+  const bool streaming = transpose_exceeds_cache(out, job.cube, job.base);
   each_row(geometry, launch, out.batch * out.bands, out.rows, 5, [&](int64_t plane, int row, Buffers buffers) {
     const int64_t out_sample = plane / out.bands;
     const int out_band = plane % out.bands;
