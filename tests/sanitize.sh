@@ -11,4 +11,5 @@ python setup.py --quiet build --build-lib build/sanitized --build-temp build/san
 # libstdc++ has to be there from the start for the sanitizer to follow exceptions. Python itself never frees all.
 LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
   PYTHONPATH=build/sanitized python -m pytest --capture=sys -k "not triton and not compile" "$@" \
-  tests/network/test_{operations,random_graphs,rows,window_attention}.py tests/physics tests/solvers/test_total_variation.py
+  tests/network/test_{bfloat16,operations,random_graphs,rows,window_attention}.py tests/models/test_lrdun.py \
+  tests/physics tests/solvers/test_total_variation.py

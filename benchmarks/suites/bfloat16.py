@@ -3,7 +3,6 @@
 import functools
 import importlib.util
 import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -22,6 +21,7 @@ from cassi_fast.ops.fused.native import gains_from_bfloat16
 from tests.tools import scene
 
 FLOAT32, OPENVINO = "cassi_fast, float32", "reference, OpenVINO"
+EXPORTED = Path(__file__).parents[2] / "build" / "reference.onnx"  # kept, since exporting takes a minute
 TOLERANCE = 0.1  # fresh weights amplify rounding; `benchmarks.precision` judges it with trained ones
 
 
@@ -51,10 +51,14 @@ def on_openvino(contest: Contest) -> Callable[[], Any]:
     forward, reference = contest.forwards[EAGER], contest.models[EAGER]
     assert isinstance(forward, functools.partial)
     reference.shifts, given = GATHERS, (*forward.args, forward.keywords["noise"])
-    with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-        torch.onnx.export(reference, forward.args, path := Path(folder, "model.onnx"), kwargs=forward.keywords)
-        settings = {"INFERENCE_PRECISION_HINT": "bf16", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
-        request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    if not EXPORTED.exists():
+        EXPORTED.parent.mkdir(parents=True, exist_ok=True)
+        with torch.no_grad():
+            torch.onnx.export(
+                reference, forward.args, EXPORTED, kwargs=forward.keywords, external_data=False, optimize=False
+            )
+    settings = {"INFERENCE_PRECISION_HINT": "bf16", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
+    request = openvino.Core().compile_model(EXPORTED, "CPU", settings).create_infer_request()
     arrays = [tensor.contiguous().numpy() for tensor in given]
     return lambda: request.infer(arrays, share_inputs=True, share_outputs=True)[0]
 

@@ -28,8 +28,8 @@ class LRDUNConfig(ModelConfig):
 
     @classmethod
     def create(cls, *, rank: int | None = None, width: int | None = None, **settings: Any) -> Self:
-        config = super().create(rank=1, **settings)
-        rank = min(cls.rank, config.bands, width or cls.width) if rank is None else rank
+        config = super().create(rank=1, width=cls.width if width is None else width, **settings)
+        rank = min(cls.rank, config.bands, config.width) if rank is None else rank
         return replace(config, rank=rank, width=max(cls.width, rank) if width is None else width)
 
     def __post_init__(self) -> None:

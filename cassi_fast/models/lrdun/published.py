@@ -10,6 +10,7 @@ from torch import Tensor
 
 from cassi_fast.models.config import Scaling
 from cassi_fast.models.description import unseeded
+from cassi_fast.models.registry import GEOMETRY_KEYWORDS
 
 from .network import LRDUN
 
@@ -18,6 +19,7 @@ KNOWN: dict[str, Scaling] = {
     "2128184a0a98c1bbacbb4b5189ee9432": "none",
     "4d265a6a04662fc2ddcc9f340f3d944d": "peak",
 }
+LARGEST_KNOWN = 10**6  # weights
 
 _START = {
     "mix": "init_x",
@@ -88,7 +90,7 @@ def _fitted(tensor: Tensor, name: str, shape: torch.Size) -> Tensor:
 def from_published(tensors: Mapping[str, Tensor], **settings: Any) -> LRDUN:
     """The model in a published file. ``settings`` give what its shapes do not: the scaling, rank and dispersion."""
     try:
-        known = KNOWN.get(fingerprint(tensors))
+        known = sum(map(Tensor.numel, tensors.values())) < LARGEST_KNOWN and KNOWN.get(fingerprint(tensors))
         if not (scaling := known or settings.get("scaling")):
             raise ValueError(
                 "LRDUN's files do not say how their frames are scaled, and this is not one that we know: pass "
@@ -98,7 +100,8 @@ def from_published(tensors: Mapping[str, Tensor], **settings: Any) -> LRDUN:
         width, bands = tensors["init_A.net.2.weight"].shape[:2]
         found = {"stages": len(tensors["eta_As"]), "bands": bands, "width": width, "scaling": scaling}
         fixed = found | ({"rank": LRDUN.Config.rank} if known else {})
-        model = unseeded(LRDUN, {"spectral_step": "sum"} | settings | fixed)
+        given = {name: settings[name] for name in (*GEOMETRY_KEYWORDS, "rank", "spectral_step") if name in settings}
+        model = unseeded(LRDUN, {"spectral_step": "sum"} | given | fixed)
         assert isinstance(model, LRDUN)
         names, weights = published_names(model), model.state_dict()
         if unused := [name for name in tensors.keys() - names.values() if not name.startswith("para_nets.")]:
