@@ -138,7 +138,7 @@ void run(const Roll& job, const Launch& launch) {
 
 void run(const ProjectShots& job, const Launch& launch) {
   with_type(job.cube.dtype, [&](auto cube) {
-    with_shots(job.shots, [&](auto shots) {
+    with_shots<4>(job.shots, [&](auto shots) {
       const ShotsThread<decltype(cube), decltype(shots)::value> thread{job};
       start(thread, launch, job.dual.batch, job.dual.rows, job.dual.cols);
     });

@@ -17,7 +17,7 @@ namespace cassi::physics {
 template <typename T, int Shots>
 class Block {
  public:
-  static constexpr int kRoom = Shots ? Shots : kMaxShots;
+  static constexpr int kRoom = Shots == 0 ? kMaxShots : Shots > 4 ? 8 : Shots;  // whole tiles of the CPU's sums
 
   T values[kRoom];        // Φv at first, then the right-hand side, and in the end the dual variable
   T lower[kRoom][kRoom];  // the block's lower triangle, and later its factors
@@ -107,13 +107,13 @@ class Block {
   }
 };
 
-// Calls `then` with the count as a constant for `Block`.
-template <typename Then>
+// Calls `then` with the count as a constant for `Block`, or with 0 if it is above `Most`.
+template <int Most, typename Then>
 void with_shots(int shots, Then then) {
-  if (shots == 2) return then(std::integral_constant<int, 2>{});
-  if (shots == 3) return then(std::integral_constant<int, 3>{});
-  if (shots == 4) return then(std::integral_constant<int, 4>{});
-  then(std::integral_constant<int, 0>{});
+  if constexpr (Most < 2)
+    then(std::integral_constant<int, 0>{});
+  else
+    shots == Most ? then(std::integral_constant<int, Most>{}) : with_shots<Most - 1>(shots, then);
 }
 
 }  // namespace cassi::physics

@@ -83,7 +83,7 @@ def test_singular_blocks_give_the_least_squares_answer(pattern, binary, device):
     assert all(g.isfinite().all() for g in torch.autograd.grad(gap(v, frames, learned).square().sum(), learned))
 
 
-@pytest.mark.parametrize("shots", [2, 4, 16, 17])
+@pytest.mark.parametrize("shots", [2, 4, 7, 16, 17])
 def test_every_shot_is_explained_at_a_real_size(shots, two_threads):
     cameras = [cf.CASSI(mask) for mask in cf.random_mask((shots, 300 // shots, 256))]
     scene = torch.rand(28, *cameras[0].scene_shape)

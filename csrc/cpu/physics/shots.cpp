@@ -76,11 +76,12 @@ class RowProjector {
   }
 
  private:
-  static constexpr int kRoom = Block<Vec, Shots>::kRoom, kTile = Shots ? Shots : 4;
+  static constexpr int kRoom = Block<Vec, Shots>::kRoom, kTile = std::min(kRoom, 4);
   // Where the shots' steps outweigh the frames by more than this, they cancel each other.
   static constexpr float kCancelling = 16;
   // As many vectors' sums as stay in registers.
-  static constexpr int kVectors = std::clamp((simd::kRegisters - kTile) / (Shots ? Shots * (Shots + 3) / 2 : 16), 1, 4);
+  static constexpr int kVectors =
+      std::clamp((simd::kRegisters - kTile) / (kRoom == kTile ? kTile * (kTile + 3) / 2 : 16), 1, 4);
 
   // What one band brings to the detector row: `lit.count` values of the cube and of each mask.
   struct Ray {
@@ -119,7 +120,7 @@ class RowProjector {
     for (auto& block : blocks) block.count = shots();
     for (int top = 0; top < shots(); top += kTile) {
       sum_tile<T, Count, true>(blocks, top, top, first);
-      if constexpr (Shots == 0)
+      if constexpr (kRoom > kTile)
         for (int left = 0; left < top; left += kTile) sum_tile<T, Count, false>(blocks, top, left, first);
     }
   }
@@ -188,7 +189,7 @@ class RowProjector {
 
   // Two half vectors at once, since each has to wait for its divisions.
   __attribute__((noinline)) void solve_in_doubles(int first) {
-    constexpr int kTogether = Shots ? 2 : 1;
+    constexpr int kTogether = kRoom == kTile ? 2 : 1;
     for (int col = first; col < std::min(first + simd::kLanes, job_.geometry.cols); col += kTogether * kHalf) {
       Block<Doubles, Shots> blocks[kTogether];
       sum_up(blocks, col);
@@ -232,7 +233,7 @@ class RowProjector {
       if (job_.masks[shot].band_stride) prefetch_below(job_.masks[shot], sample_, band, start, shift, ray.lit.count);
     const auto corrected = [ray, count, own = Buffers{steps(0) + first, buffers_.pitch}](auto at) {
       Vec sum = at.load(ray.cube);
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (int shot = 0; shot < count; ++shot) sum += at.load(ray.masks[shot]) * at.load(own[shot]);
       return sum;
     };
@@ -269,7 +270,7 @@ class RowProjector {
 }  // namespace
 
 void run(const ProjectShots& job, const Launch& launch) {
-  with_shots(job.shots, [&](auto shots) {
+  with_shots<8>(job.shots, [&](auto shots) {
     using Projector = RowProjector<shots()>;
     each_row(job.geometry, launch, job.geometry.batch, job.geometry.rows, Projector::buffer_count(job),
              Projector(job, launch.offsets.data()));
