@@ -8,6 +8,7 @@ from cassi_fast.models.anycam import data_step
 from cassi_fast.models.anycam.basis import cosines, mixed, refitted
 from cassi_fast.models.anycam.belief import SPREADS, Doubts
 from cassi_fast.models.anycam.inputs import Inputs
+from cassi_fast.models.anycam.solving import conjugate_gradients
 from tests.tools import patchwork, relative_error
 
 SMALL = {"stages": 2, "components": 4, "thin": 4, "width": 8, "coarse_width": 8}
@@ -49,7 +50,7 @@ def test_the_data_step_tends_to_the_posterior_mean_of_two_shots(model):
     residuals = [(shot.y - shot.measure(mixed(belief.mean, basis))) * shot.valid for shot in inputs.shots]
     weighed = [model.data_step._weighed(*pair, belief, like) for pair in zip(inputs.shots, residuals, strict=True)]
     whiteners, variances, _ = zip(*weighed, strict=True)
-    found = data_step._conjugate_gradients(belief, basis, residuals, variances, whiteners, 200)[0]
+    found = conjugate_gradients(belief, basis, residuals, variances, whiteners, 200)[0]
 
     a, noise = matrix_of(measured, belief.mean.shape), torch.cat([variance.flatten() for variance in variances])
     dual = torch.linalg.solve(a @ covariance @ a.T + noise.diag(), torch.cat([r.flatten() for r in residuals]))

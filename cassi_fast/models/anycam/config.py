@@ -14,7 +14,7 @@ class AnyCamConfig(ModelConfig):
         stages: how many times the denoiser and the data step follow each other.
         denoisers: how many sets of weights those stages share out among them.
         components: the cosines that a spectrum is made of.
-        iterations: of conjugate gradients in a data step.
+        iterations: of conjugate gradients in a data step, for each of up to three shots.
         thin, width, coarse_width: the denoiser's channels at full size, at half size, and below.
     """
 

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from cassi_fast.ops.fused import fused, steps
 
 from .basis import mixed, refitted
-from .belief import BOOST, LEVELS, Belief, Covariance
+from .belief import BOOST, LEVELS, Belief
 from .noise import NoiseEstimator
-from .views import TINY, Shot, SideImage, Whitener, dot, mean_of, spread_together
+from .solving import conjugate_gradients
+from .views import TINY, Shot, SideImage, Whitener, mean_of
 
 
 class Estimate(NamedTuple):
@@ -55,7 +56,7 @@ class DataStep(nn.Module):
         if refits and basis.shape[1] > basis.shape[2]:
             basis, explained = refitted(basis, belief, residuals, whiteners)
             residuals = [residual - part for residual, part in zip(residuals, explained, strict=True)]
-        components, pull, moved = _conjugate_gradients(belief, basis, residuals, variances, whiteners, iterations)
+        components, pull, moved = conjugate_gradients(belief, basis, residuals, variances, whiteners, iterations)
         if sides:
             moved = moved + (trace - belief.trace).clamp_min(0)
         return Estimate(components, pull, moved, basis, torch.cat([torch.stack(noises).mean(0), side_noise], 1))
@@ -64,9 +65,10 @@ class DataStep(nn.Module):
         self, shot: Shot, residual: Tensor, belief: Belief, context: Tensor
     ) -> tuple[Whitener, Tensor, Tensor]:
         doubt = shot.measure(_product(shot.cover, belief.trace)).clamp_min(0)
-        variance, noise = self.noise.variance(shot.y, shot.valid, residual, doubt, context)
+        variance, noise = self.noise(shot.y, shot.valid, residual, doubt, context)
         weights = shot.valid * (doubt + variance + TINY).rsqrt()
-        resolved = (mean_of(doubt * weights * weights) / mean_of(shot.valid).clamp_min(TINY))[:, None]
+        stakes = shot.valid * doubt.detach().sqrt()  # one filter serves the whole frame, so let it suit what matters
+        resolved = (mean_of(stakes * doubt * weights * weights) / mean_of(stakes).clamp_min(TINY))[:, None]
         logarithms = BOOST * self.whitening(context)
         floor = logarithms[:, :1].exp() + 0.5 * (1 - resolved) / (resolved + 0.01)
         gains = shot.whitening(logarithms[:, 1:].softmax(1).unflatten(1, (1 + LEVELS, -1)), floor[..., None])
@@ -78,7 +80,7 @@ class DataStep(nn.Module):
         residual = (side.y - mixed(belief.mean, responses)) * side.valid
         doubt = belief.trace * responses.square().sum(2)[..., None, None]
         y, valid, residual, doubt = (image.flatten(1, 2) for image in (side.y, side.valid, residual, doubt))
-        variances, noise = self.side_noise.variance(y, valid, residual, doubt, context)
+        variances, noise = self.side_noise(y, valid, residual, doubt, context)
         channels = (image.split(1, 1) for image in (side.y, side.valid, variances.view_as(side.y), responses))
         for channel in zip(*channels, strict=True):
             mean, certainty, trace = _observed(belief, *channel)
@@ -106,46 +108,3 @@ def _observed(
     certainty = gain * weight
     mean = mean + certainty * (weight * (y - steps.convolve(mean, response)))
     return mean, certainty, steps.relu(trace - steps.channel_dot(certainty, certainty))
-
-
-def _conjugate_gradients(
-    belief: Belief,
-    basis: Tensor,
-    residuals: Sequence[Tensor],
-    variances: Sequence[Tensor],
-    whiteners: Sequence[Whitener],
-    iterations: int,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Towards mean + Σ Aᵀ (A Σ Aᵀ + variances)⁻¹ residuals, where A is the basis and then the cameras."""
-    pixels, analysis = belief.mean[0, 0].numel(), basis.mT.contiguous()
-    directions = [whiten(residual) for whiten, residual in zip(whiteners, residuals, strict=True)]
-    energy, legs = dot(residuals, directions), []
-    for remaining in reversed(range(iterations)):
-        pull, move, curvature = _response(spread_together(directions, whiteners), analysis, belief.covariance)
-        noises = [variance * direction for variance, direction in zip(variances, directions, strict=True)]
-        length = energy / (pixels * curvature[..., None].clamp_min(0) + dot(directions, noises) + TINY)
-        legs.append((pull, move, length[:, 0].expand(-1, basis.shape[2])))
-        if remaining:
-            cube = mixed(move, basis)
-            changes = [whitener.shot.measure(cube) + noise for whitener, noise in zip(whiteners, noises, strict=True)]
-            del cube
-            residuals = [residual - length * change for residual, change in zip(residuals, changes, strict=True)]
-            whitened = [whiten(residual) for whiten, residual in zip(whiteners, residuals, strict=True)]
-            before, energy = energy, dot(residuals, whitened)
-            directions = [new + energy / (before + TINY) * old for new, old in zip(whitened, directions, strict=True)]
-    return _arrival(belief.mean, legs)
-
-
-@fused
-def _response(cube: Tensor, analysis: Tensor, covariance: Covariance) -> tuple[Tensor, Tensor, Tensor]:
-    pull = steps.convolve(cube, analysis)
-    move = covariance.times(pull)
-    return pull, move, steps.pixel_mean(steps.channel_dot(pull, move))
-
-
-@fused
-def _arrival(start: Tensor, legs: list[tuple[Tensor, Tensor, Tensor]]) -> tuple[Tensor, Tensor, Tensor]:
-    pulls = [steps.convolve(pull, length) for pull, _, length in legs]
-    moves = [steps.convolve(move, length) for _, move, length in legs]
-    move = sum(moves[1:], moves[0])
-    return start + move, sum(pulls[1:], pulls[0]), steps.channel_dot(move, move)

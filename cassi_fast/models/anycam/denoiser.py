@@ -14,6 +14,7 @@ from .config import AnyCamConfig
 MAPS, GATES = 4, 4
 DARK = 0.03  # of the scene's mean light; a pixel's hue fades below it
 LEAST_VARIANCE = 1e-8
+MOST_DOUBT = 10  # times the light that the frame reports; unlimited, doubt and change would feed each other
 
 
 @fused
@@ -162,15 +163,20 @@ class Denoiser(nn.Module):
         moved: Tensor,
         trace: Tensor,
         coverage: Tensor,
+        grey: Tensor,
         memory: Tensor | None,
         present: Tensor,
         context: Tensor,
+        precision: torch.autocast,
     ) -> tuple[Tensor, Doubts, Tensor]:
-        """``trace`` is that of the last belief, and ``memory`` the third result of the last stage."""
+        """``trace`` is the last belief's, ``memory`` the last stage's third result, and ``precision`` the U-Net's."""
         trace = trace + LEAST_VARIANCE
-        variance = 0.25 * trace + smoothed(moved)
+        variance = 1 / (1 / (0.25 * trace + smoothed(moved)) + (MOST_DOUBT * (grey + DARK)) ** -2)
         scale, log_variance, log_light = variance.sqrt(), variance.log(), (a[:, :1].square() + DARK**2).log()
-        maps = [(log_variance - log_light) / 4 + 1, (trace.log() - log_variance) / 2, log_light / 4, 4 * coverage - 2]
-        x, features = self.head(a, pull, trace, scale, torch.cat(maps, 1), present * self.gains, memory)
-        mean, doubts, memory = self.tail(self.unet(x, context), a, features, scale, present / self.gains)
+        doubt, news = (log_variance - log_light) / 4 + 1, (trace.log() - log_variance) / 2
+        maps = [doubt, news, (log_light / 4).clamp_max(1), 4 * coverage - 2]
+        x, features = self.head(a, pull, trace, scale, torch.cat(maps, 1).clamp(-5, 5), present * self.gains, memory)
+        with precision:
+            x = self.unet(x, context)
+        mean, doubts, memory = self.tail(x.to(a.dtype), a, features, scale, present / self.gains)
         return mean, doubts._replace(sizes=scale * (2.5 * (0.4 * doubts.sizes).tanh()).exp()), memory

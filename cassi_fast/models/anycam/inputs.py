@@ -11,8 +11,9 @@ from cassi_fast.physics.camera import CASSI
 from cassi_fast.physics.side_camera import SideCamera
 
 from .basis import cosines
+from .canvas import Canvas
 from .denoiser import smoothed
-from .views import TINY, TRAITS, Canvas, Shot, SideImage, mean_of
+from .views import TINY, TRAITS, Shot, SideImage, mean_of
 
 Camera = CASSI | SideCamera
 Images = Tensor | Sequence[Tensor]
@@ -20,10 +21,12 @@ ALL_TRAITS = TRAITS + 2
 
 
 class Inputs:
-    """Attributes:
-    unit: (B, 1, 1, 1), the scene's mean light in the caller's units.
-    grey: (B, 1, H, W), the grey level that the first frame reports for each pixel.
-    coverage: the same shape, how open the masks are.
+    """The views, and what is worked out from them once.
+
+    Attributes:
+        unit: (B, 1, 1, 1), the scene's mean light in the caller's units.
+        grey: (B, 1, H, W), the grey level that the first frame reports for each pixel.
+        coverage: the same shape, how open the masks are.
     """
 
     def __init__(
@@ -39,7 +42,7 @@ class Inputs:
         if len({len(image) for image, _, _ in views}) > 1:
             raise ValueError(f"expected batches of one size, got {[len(image) for image, _, _ in views]}")
         self.is_batch = ys[0].ndim == 3
-        self.canvas, self.cosines = Canvas(first), cosines(first.bands, components, like)
+        self.canvas, self.cosines = Canvas(first, like), cosines(first.bands, components, like)
 
         frame, usable, _ = views[0]
         flat = first(like.new_ones(()).expand(len(frame), first.bands, *first.scene_shape)) * usable

@@ -64,7 +64,7 @@ class AnyCam(Network):
             valid: false at pixels to leave out, for each view.
             start: a cube that is nearly right, such as the last frame's. Only the later half of the stages run.
         """
-        inputs = Inputs(y, camera, valid, self.started, self.config.components)
+        inputs = self._inputs(y, camera, valid)
         cube = self._unfold(inputs, start)[0].clamp_min(0).mul_(inputs.unit).contiguous()
         return cube if inputs.is_batch else cube[0]
 
@@ -78,7 +78,7 @@ class AnyCam(Network):
         start: Tensor | None = None,
     ) -> Tensor:
         """The mean logarithm of each cube's squared error, which falls as the mean PSNR rises."""
-        inputs = Inputs(y, camera, valid, self.started, self.config.components)
+        inputs = self._inputs(y, camera, valid)
         cube, halfway = self._unfold(inputs, start)
         truth = inputs.in_units(checked_truth(truth, cube, None))
         floor = BEST_ERROR * mean_of(truth.square()) + TINY
@@ -86,26 +86,34 @@ class AnyCam(Network):
         last, middle = ((mean_of(error.square()) + floor).log().mean() for error in errors)
         return last + HALFWAY_WEIGHT * middle
 
+    def _inputs(self, y: Images, camera: Camera | Sequence[Camera], valid: Images | None) -> Inputs:
+        with torch.autocast(self.started.device.type, enabled=False):
+            return Inputs(y, camera, valid, self.started, self.config.components)
+
     def _unfold(self, inputs: Inputs, start: Tensor | None) -> tuple[Tensor, Tensor]:
         """The cube, and the components that a denoiser gave halfway."""
-        with torch.autocast(self.started.device.type, enabled=False):  # conjugate gradients need float32
+        device = self.started.device.type
+        precision = torch.autocast(device, enabled=torch.is_autocast_enabled(device))
+        with torch.autocast(device, enabled=False):  # conjugate gradients need float32
             config, views = self.config, (inputs.shots, inputs.sides)
             first = 0 if start is None else config.stages // 2
             places = self.places.view(-1, CONTEXT)
             setting = self.camera(inputs.traits) + (0 if start is None else self.started)
             present = inputs.cosines[0].sign()
+            iterations = config.iterations * min(len(inputs.shots), 3)  # each shot is whitened as if it were alone
 
             context = silu(setting + places[0])
             belief = self.profiles.belief(*self._first_guess(inputs, start), present, context)
             basis = inputs.cosines.repeat(len(context), 1, 1)
-            estimate = self.data_step(belief, basis, *views, context, config.iterations + 1, refits=start is not None)
+            estimate = self.data_step(belief, basis, *views, context, iterations + 1, refits=start is not None)
             memory, halfway = None, belief.mean
             for stage in range(first, config.stages):
                 context = silu(setting + places[stage + 1] + self.noise(estimate.noise))
                 denoiser = self.denoisers[stage * config.denoisers // config.stages]
-                mean, doubts, memory = denoiser(*estimate[:3], belief.trace, inputs.coverage, memory, present, context)
+                maps = belief.trace, inputs.coverage, inputs.grey
+                mean, doubts, memory = denoiser(*estimate[:3], *maps, memory, present, context, precision)
                 belief = self.profiles.belief(mean, doubts, present, context)
-                estimate = self.data_step(belief, estimate.basis, *views, context, config.iterations, refits=stage > 0)
+                estimate = self.data_step(belief, estimate.basis, *views, context, iterations, refits=stage > 0)
                 halfway = mean if stage == max(first, config.stages // 2 - 1) else halfway
             return inputs.canvas.to_scene(mixed(estimate.components, estimate.basis)), halfway
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
-from torch.nn.functional import pad
 
 from cassi_fast.physics.camera import CASSI
 
 from .belief import LEVELS
+from .canvas import Canvas
 
 TINY = 1e-12
 TRAITS = 6
@@ -28,23 +28,6 @@ def dot(first: Sequence[Tensor], second: Sequence[Tensor]) -> Tensor:
     return sum(products[1:], products[0])
 
 
-class Canvas:
-    """The network's pixels: the scene with its rows along ``camera``'s dispersion, and a margin for halving it."""
-
-    def __init__(self, camera: CASSI) -> None:
-        self._transposed = camera.axis == "height"
-        self._size = camera.scene_shape[:: -1 if self._transposed else 1]
-        self._margins = 0, -self._size[1] % 2**LEVELS, 0, -self._size[0] % 2**LEVELS
-
-    def from_scene(self, planes: Tensor) -> Tensor:
-        planes = planes.mT if self._transposed else planes
-        return pad(planes, self._margins) if any(self._margins) else planes
-
-    def to_scene(self, planes: Tensor) -> Tensor:
-        planes = planes[..., : self._size[0], : self._size[1]] if any(self._margins) else planes
-        return planes.mT if self._transposed else planes
-
-
 class Shot:
     """A coded frame (B, H, W'), whose rows run along its own dispersion.
 
@@ -55,8 +38,9 @@ class Shot:
     """
 
     def __init__(self, y: Tensor, valid: Tensor, camera: CASSI, canvas: Canvas, cosines: Tensor) -> None:
-        self._camera, self._canvas = camera, canvas
+        self._camera, self.canvas = camera, canvas
         self.y, self.valid = self._turned(y), self._turned(valid)
+        self.grid = canvas.grid_for(camera, self.y.shape[1:])
         cover = camera.adjoint(valid)
         self.cover = canvas.from_scene(cover)
         energies = torch.linalg.vector_norm(cover, dim=(2, 3)).square()
@@ -85,10 +69,10 @@ class Shot:
             self._windows.append(steady * window / window.mean())
 
     def measure(self, cube: Tensor) -> Tensor:
-        return self._turned(self._camera(self._canvas.to_scene(cube)))
+        return self._turned(self._camera(self.canvas.to_scene(cube)))
 
     def spread(self, image: Tensor) -> Tensor:
-        return self._canvas.from_scene(self._camera.adjoint(self._turned(image)))
+        return self.canvas.from_scene(self._camera.adjoint(self._turned(image)))
 
     def whitening(self, shares: Tensor, floor: Tensor) -> Tensor:
         """One over the frame's power spectrum, if the scene's errors have these ``shares`` (B, 1 + LEVELS, K)."""

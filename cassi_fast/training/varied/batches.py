@@ -18,7 +18,7 @@ from cassi_fast.training.varied import cameras, frames
 from cassi_fast.training.varied.scenes import Scenes, Size, a_moment_before
 
 BENCHMARK_SHARE, OWN_SHARE = 0.3, 0.85
-SHOTS_SHARE, SIDE_SHARE, SEQUENCE_SHARE = 0.08, 0.08, 0.06
+SHOTS_SHARE, SIDE_SHARE, SEQUENCE_SHARE = 0.06, 0.07, 0.09
 BENCHMARK_POSITIONS = (np.array(io.BENCHMARK_WAVELENGTHS) - 400) / 300
 SIZES = {(40, 128): 0.7, (32, 192): 0.15, (80, 96): 0.1, (48, 64): 0.05}
 Photons = Sequence[float | None]  # for each sample; None is no noise
@@ -137,7 +137,7 @@ def _views(truth: Tensor, rig: Sequence[CASSI | SideCamera], photons: Photons, r
         valid = torch.ones_like(y, dtype=torch.bool)
         camera = camera.with_mask(camera.mask.clone()) if isinstance(camera, CASSI) else camera
         for sample, count in enumerate(photons):
-            if count and isinstance(camera, CASSI) and random.random() < 0.35:
+            if count and isinstance(camera, CASSI) and random.random() < 0.45:
                 one = camera.with_mask(camera.mask[sample : sample + 1])
                 y[sample], camera.mask[sample] = frames.miscalibrated(truth[sample], one, random)
             if views and random.random() < 0.3:  # a further view may have its own noise

@@ -18,19 +18,34 @@ class Frame(NamedTuple):
 
 
 def miscalibrated(truth: Tensor, camera: CASSI, random: Generator) -> Frame:
-    """The lens blurs the scene with the mask, the mask is a little off, and some light strays."""
+    """The lens and the bands' widths blur the scene with the mask, which the camera knows only in part. The mask and
+    the dispersion are a little off, and some light strays."""
     mask = actual = camera.mask[0]
+    severity = random.random()
     for axis in (1, 2):
-        actual = actual.lerp(actual.roll(int(random.choice((-1, 1))), axis), 0.2 * random.random() ** 2)
+        actual = actual.lerp(actual.roll(int(random.choice((-1, 1))), axis), 0.35 * severity * random.random())
+    actual = actual * torch.from_numpy(random.normal(1, 0.08 * severity * random.random(), mask.shape[1:])).float()
     y = camera.with_mask(actual[None])(truth)[None]
-    if random.random() < 0.7:
-        sigma = random.uniform(0.35, 0.9)
-        y, mask = blurred(y, sigma), blurred(mask, sigma * random.uniform(0.8, 1.1))
+    # Some of the spectrum lands beside its place.
+    along = 1 if camera.axis == "height" else 2
+    astray = torch.linspace(*random.normal(0, 0.3 * severity, 2), camera.bands)[:, None, None]
+    beside = camera.with_mask(actual[None])(truth * astray)[None]
+    y = y + (beside.roll(1, along) - beside.roll(-1, along)) / 2
+    if random.random() < 0.75:
+        sigma, smear = random.uniform(0.3, 0.5 + 0.5 * severity), 0.5 * severity * random.random()
+        y, seen = (_smeared(blurred(image, sigma), smear, along) for image in (y, mask))
+        mask = mask.lerp(seen, 1 - severity * random.random())
     stray = F.interpolate(F.adaptive_avg_pool2d(y, (2, 5))[None], y.shape[1:], mode="bilinear")[0]
-    y = y.lerp(stray, 0.1 * random.random() ** 2)
-    gains = torch.from_numpy(random.normal(1, 0.02 * random.random(), y.shape)).float()
-    pedestal = random.normal(0, 0.002) if random.random() < 0.85 else random.uniform(-0.025, 0.02)
-    return Frame((y * gains + pedestal * y.max())[0], mask)
+    y = y.lerp(stray, 0.15 * severity * random.random())
+    gains = torch.from_numpy(random.normal(0, 0.05 * severity * random.random(), y.shape)).float()
+    flaws = random.random(y.shape) < 0.01 * random.random() ** 2  # dust, and pixels not bad enough to be found
+    gains += torch.from_numpy(flaws * random.normal(0, 0.4 * severity, y.shape)).float()
+    pedestal = random.normal(0, 0.003) if random.random() < 0.8 else random.uniform(-0.03, 0.02)
+    return Frame((y * (1 + blurred(gains, random.uniform(0.2, 0.7))) + pedestal * y.max())[0], mask)
+
+
+def _smeared(images: Tensor, share: float, axis: int) -> Tensor:
+    return images.lerp((images.roll(1, axis) + images.roll(-1, axis)) / 2, share)
 
 
 def random_photons(random: Generator) -> float:

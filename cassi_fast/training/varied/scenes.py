@@ -51,7 +51,8 @@ class Scenes:
             edge = int(size[1] * random.uniform(0.3, 0.7))
             other = self._plain(spectra, (size[0], size[1] - edge), random, positions)
             cube[..., edge:] = other * (cube.mean() / other.mean().clamp_min(1e-4)) ** random.random()
-        for share, change in ((0.07, _under_a_rough_lamp), (0.06, _with_lines), (0.07, _with_points)):
+        changes = {_on_a_dark_ground: 0.15, _under_a_rough_lamp: 0.07, _with_lines: 0.09, _with_points: 0.07}
+        for change, share in changes.items():
             if random.random() < share:
                 cube = change(cube, spectra, random)
         return cube.clamp_min_(0)
@@ -77,11 +78,11 @@ class Scenes:
 
 def a_moment_before(cubes: Tensor, random: Generator) -> Tensor:
     """Cubes (B, L, H, W) as the last frame saw them, after it has been moved into place as well as can be."""
-    before = cubes * random.normal(1, 0.01)
+    before = cubes * random.normal(1, 0.003)
     for axis in (2, 3):
-        before = before.lerp(before.roll(int(random.choice((-1, 1))), axis), 0.4 * random.random() ** 2)
+        before = before.lerp(before.roll(int(random.choice((-1, 1))), axis), 0.4 * random.random() ** 4)
     for cube in before:
-        if random.random() < 0.4:  # something has moved on its own, or come into view
+        if random.random() < 0.25:  # something has moved on its own, or come into view
             window = random_window(cube.shape, [random.integers(2, part + 1) for part in cube.shape[1:]], random)
             cube[window] = cube.roll([int(random.normal(0, log_uniform(random, 1, 40))) for _ in "yx"], (1, 2))[window]
     return before
@@ -160,6 +161,15 @@ def _roughness(spectra: Spectra, random: Generator) -> np.ndarray:
     return np.exp(np.interp(spectra.position, np.linspace(0, 1, knots), gains))
 
 
+def _on_a_dark_ground(cube: Tensor, spectra: Spectra, random: Generator) -> Tensor:
+    """Lit objects with sharp outlines, as in a laboratory."""
+    knots = [int(part / log_uniform(random, 8, 40)) + 2 for part in cube.shape[1:]]
+    field = torch.from_numpy(random.standard_normal((1, 1, *knots), np.float32))
+    field = F.interpolate(field, cube.shape[1:], mode="bicubic")[0]
+    lit = ((field - field.quantile(random.uniform(0.4, 0.9))) * log_uniform(random, 8, 60)).sigmoid()
+    return cube * (lit + 0.05 * random.random() ** 3)
+
+
 def _under_a_rough_lamp(cube: Tensor, spectra: Spectra, random: Generator) -> Tensor:
     """With the lines of a fluorescent tube, or the absorption bands of air."""
     gain = _roughness(spectra, random)
@@ -197,5 +207,5 @@ def _with_points(cube: Tensor, spectra: Spectra, random: Generator) -> Tensor:
     points[tuple(places)] = torch.from_numpy(level * random.uniform(1, 4, count) ** 2).float()
     sigma = log_uniform(random, 0.2, 1.5)
     palette = np.stack([spectra.draw(random) ** random.uniform(0, 2) for _ in range(3)], 1)
-    background = random.choice((1, 1, 0.05, 0))
+    background = random.choice((1, 1, 0.05, 0.002, 0))
     return background * cube + _mixed(palette, blurred(points, sigma) * max(1, 4 * sigma**2))
