@@ -84,6 +84,11 @@ def config_of(model: nn.Module) -> ModelConfig | None:
     return model.config if isinstance(model, Network) else vars(model).get(GEOMETRY)
 
 
+def serves_any_camera(model: nn.Module) -> bool:
+    """Such a model takes lists of views in any units, with ``valid=`` and ``start=``."""
+    return (config := config_of(model)) is not None and config.ANY_CAMERA
+
+
 def settings_of(model: nn.Module) -> dict[str, Any]:
     """The keywords that ``model`` was built with, as far as they are known."""
     return model._arguments[1] if isinstance(model, Network) else vars(model).get(SETTINGS, {})

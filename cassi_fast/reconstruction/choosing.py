@@ -3,24 +3,25 @@
 import copy
 import dataclasses
 import os
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
 from cassi_fast import solvers
-from cassi_fast.models.interface import check_model, config_of, phase_of, uncompiled
+from cassi_fast.models.interface import check_model, config_of, phase_of, serves_any_camera, uncompiled
 from cassi_fast.models.registry import NETWORKS
 from cassi_fast.ops.replay import tensors_of
 from cassi_fast.physics.camera import CASSI
 
 from .default import Default
 from .inference import Fresh
-from .runners import Learned, Runner, TrainingFree, method_name
-from .starter import bands_share_a_pattern, starter_for
+from .runners import AnyCamera, Learned, Runner, TrainingFree, method_name
 
 Weights = str | os.PathLike[str] | nn.Module
 
+BUILT_IN_WEIGHTS = Path(__file__).parents[1] / "weights" / "anycam.safetensors"
 METHODS = (*NETWORKS, *solvers.METHODS)
 
 
@@ -32,10 +33,7 @@ def choose_runner(
     options: dict[str, Any],
     device: torch.device,
     store: Fresh,
-    *,
-    plain: bool,
 ) -> Runner:
-    """``plain`` frames come one view at a time, and without a start."""
     if method is not None and method not in METHODS:
         raise ValueError(f"expected one of the methods {', '.join(METHODS)}, got {method!r}")
     if weights is None and stages is not None:
@@ -45,21 +43,25 @@ def choose_runner(
     if options and (weights is not None or method in NETWORKS):
         raise TypeError(f"expected no options of training-free methods for a network, got {', '.join(options)}")
 
-    if weights is not None:
-        model = store.model(weights, stages, device) if isinstance(weights, str | os.PathLike) else weights
-        _check_serves(model, method, stages, camera)
-        if any(tensor.device != device for tensor in tensors_of(model)):
-            model = copy.deepcopy(model).to(device)  # the caller's stays where it is
-        return Learned(model, camera, store.inference(model, camera))
-    wants_starter = method == "ldm-dun" or (method is None and plain and not options and bands_share_a_pattern(camera))
-    if wants_starter and (starter := starter_for(camera, device, store)):
-        return starter if method else Default(camera, starter)
-    if method in NETWORKS:
-        raise ValueError(f"expected weights for {method}, got none, and none that fit this camera are built in")
-    settings = _settings(method or solvers.DEFAULT_METHOD, options)
-    if method is None and isinstance(settings, solvers.SpectralTV):
-        return Default(camera, settings)
-    return TrainingFree(settings)
+    if weights is None and not options and method in (None, "anycam"):
+        weights = BUILT_IN_WEIGHTS
+    if weights is None:
+        if method in NETWORKS:
+            raise ValueError(f"expected weights for {method}, got none; only those of anycam are built in")
+        settings = _settings(method or solvers.DEFAULT_METHOD, options)
+        if method is None and "components" not in options:
+            shared = {name: getattr(settings, name) for name in ("iterations", "tolerance", "penalty")}
+            return Default(TrainingFree(settings), solvers.GAPTV(**shared))
+        return TrainingFree(settings)
+
+    model = store.model(weights, stages, device) if isinstance(weights, str | os.PathLike) else weights
+    _check_serves(model, method, stages, camera)
+    if any(tensor.device != device for tensor in tensors_of(model)):
+        model = copy.deepcopy(model).to(device)  # the caller's stays where it is
+    if not serves_any_camera(model):
+        return Learned(model, camera, store.inference(model))
+    runner = AnyCamera(model, store.inference(model))
+    return runner if method else Default(runner, solvers.GAPTV())
 
 
 def _settings(method: str, options: dict[str, Any]) -> solvers.Method:

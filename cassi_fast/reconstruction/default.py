@@ -1,59 +1,77 @@
 """What runs when no method is named. It is the only runner that chooses, and it does so for each frame."""
 
 import logging
+import math
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
 
-from cassi_fast.physics.camera import CASSI
-from cassi_fast.solvers import GAPTV, Progress, SpectralTV, View
-from cassi_fast.solvers.exposure import PATCH
+from cassi_fast.calibration.left_out import LEFT_OUT
+from cassi_fast.solvers import GAPTV, Progress, View
 
 from .runners import Runner, TrainingFree
-from .starter import Starter
 
-UNEXPLAINED = 0.05  # of a frame's light; real captures of ordinary scenes stay below 0.045
-COHERENT = 8.0  # and below 5
+STRIP, PATCH = 24, 3  # pixels
+CLEARLY = 0.5  # GAP-TV's squared error has to be under this share of the other method's,
+EXACT = 3e-5  # unless it is under this share of the frame's power, which only made-up scenes allow
+UNSEEN = 30.0  # a method's squared error at pixels that it was not shown is at most this many times that at the others
 
 log = logging.getLogger(__name__)
 
 
 class Default(Runner):
-    """Spectral TV, and after it the starter weights if there are any; but GAP-TV where that shows spectral lines."""
+    """The ``usual`` method; but GAP-TV for a frame whose left-out pixels that predicts clearly better.
 
-    def __init__(self, camera: CASSI, usual: SpectralTV | Starter) -> None:
-        self._starter = usual if isinstance(usual, Starter) else None
-        self.takes_views = self.takes_start = self.takes_optics = self._starter is None
-        if isinstance(usual, Starter):
-            self._first, self.method, self.model = usual.solve, usual.method, usual.model
-            settings: SpectralTV = usual.settings
-            lines = GAPTV()  # no network follows, so it gets its own defaults
-        else:
-            self._first, self.method, self.steps = TrainingFree(usual), usual.name, usual.iterations
-            settings = usual
-            lines = GAPTV(iterations=usual.iterations, tolerance=usual.tolerance, penalty=usual.penalty)
-        self._drops_components = settings.components is None and settings.kept(camera.bands) < camera.bands
-        self._for_lines = TrainingFree(lines)
+    GAP-TV expects nothing of a spectrum and goes on to any precision, so it wins on some lasers and on made-up scenes.
+    """
+
+    takes_views = takes_start = takes_optics = True
+
+    def __init__(self, usual: Runner, rival: GAPTV) -> None:
+        self._usual, self._rival = usual, TrainingFree(rival)
+        self.method, self.model, self.steps = usual.method, usual.model, usual.steps
 
     def __call__(
         self, views: Sequence[View], start: Tensor | None = None, progress: Progress | None = None
     ) -> tuple[Tensor, str]:
-        cube, _ = self._first(views, start, None if self._starter else progress)
-        if self._drops_components and _shows_lines(views[0], cube):
-            del cube
-            log.warning("a frame has sharp spectral lines, so %s takes the place of %s", GAPTV.name, self.method)
-            return self._for_lines(views)
-        return self._starter.finish(views[0], cube) if self._starter else cube, self.method
+        cube, method = self._usual(views, start, progress)
+        camera, y, valid = view = views[0]
+        misses = (camera(cube) - y).mul_(valid).square_()
+        # The rows that the cube explains worst are quick to try, and only if it loses there is the whole frame tried.
+        trials = [(view, misses)]
+        if misses.shape[axis := 2 if view.shot.axis == "height" else 1] > 2 * STRIP:
+            first = int(misses.sum(3 - axis)[0].unfold(0, STRIP, 1).sum(1).argmax())
+            trials.insert(0, (_strip(view, axis, first), misses.narrow(axis, first, STRIP)))
+        if not all(self._loses(*trial) for trial in trials):
+            return cube, method
+        del cube
+        log.warning("%s predicts a frame better than %s does, and takes its place", self._rival.method, method)
+        return self._rival(views)
+
+    def _loses(self, view: View, misses: Tensor) -> bool:
+        camera, y, valid = view
+        hidden = valid & _patches(y.shape[1:]).to(y.device)
+        shown = valid & ~hidden
+        if not (hidden.any() and shown.any()):
+            return False
+
+        def error(runner: Runner) -> Tensor:
+            squares = (camera(runner([View(camera, y * shown, shown)])[0]) - y).square_()
+            return squares[hidden].mean().maximum(squares[shown].mean())
+
+        rival, seen = error(self._rival), misses[valid].mean()
+        to_beat = rival if rival < EXACT * y[valid].square().mean() else rival / CLEARLY
+        return bool(to_beat < UNSEEN * seen and (to_beat < seen or to_beat < error(self._usual)))
 
 
-def _shows_lines(view: View, cube: Tensor) -> bool:
-    """Lines, such as a laser's, do not fit into slow components. They leave a residual with one band's mask pattern."""
-    camera, y, valid = view
-    excess = (camera(cube) - y).mul_(valid)
-    if excess.abs().sum() <= UNEXPLAINED * y.abs().sum():
-        return False
-    spread = camera.adjoint(excess.div_(excess.abs().max()))[0]
-    patches = avg_pool2d(spread, PATCH, ceil_mode=True, divisor_override=1)
-    coherence = patches.square().sum((1, 2)) / spread.square_().sum((1, 2))  # about 1 for noise
-    return bool((coherence > COHERENT).any())
+def _patches(shape: Sequence[int]) -> Tensor:
+    """Single pixels would be no test behind a blur: their neighbours give them away."""
+    counts = [math.ceil(size / PATCH) for size in shape]
+    chosen = torch.rand(counts, generator=torch.Generator().manual_seed(0)) < LEFT_OUT
+    return chosen.repeat_interleave(PATCH, 0).repeat_interleave(PATCH, 1)[: shape[0], : shape[1]]
+
+
+def _strip(view: View, axis: int, first: int) -> View:
+    y, valid = (image.narrow(axis, first, STRIP).contiguous() for image in view[1:])
+    return View(view.shot.with_mask(view.shot.mask.narrow(axis + 1, first, STRIP).contiguous()), y, valid)

@@ -3,6 +3,7 @@
 import functools
 import os
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,40 +11,52 @@ import torch
 from torch import Tensor, nn
 
 from cassi_fast.models import checkpoints
-from cassi_fast.models.interface import cubes_from, evaluating, is_replayable
+from cassi_fast.models.interface import cubes_from, evaluating, is_replayable, serves_any_camera
 from cassi_fast.ops.gpu import guard
 from cassi_fast.ops.replay import Replay, tensors_of
 from cassi_fast.physics.camera import CASSI
-from cassi_fast.solvers.problem import geometry_of
+from cassi_fast.solvers.problem import Camera, View, geometry_of, tensor_of, with_tensor
 
 # A GPU is given as many frames at once as make this many voxels. Beyond it, launches no longer count.
 GPU_VOXELS = 2**25
 
 
 class Inference:
-    """A model in evaluation mode, for cameras with the optics of ``camera``. It keeps neither of the two alive."""
+    """A model in evaluation mode. It keeps neither the model nor any mask alive."""
 
-    def __init__(self, model: nn.Module, camera: CASSI) -> None:
-        self.optics = geometry_of(camera)
-        self._bands = camera.bands
-        alive: Any = weakref.ref(model)
-        geometry = camera.with_mask(camera.mask.detach().to("meta"))
+    def __init__(self, model: nn.Module) -> None:
+        self._model: Any = weakref.ref(model)
+        self._geometries: list[object] = []
 
-        def forward(y: Tensor, mask: Tensor, start: Tensor | None = None) -> Tensor:
-            return cubes_from(alive(), y, geometry.with_mask(mask), **({} if start is None else {"start": start}))
-
-        self._model, self._forward = alive, forward
-        self._replayed = Replay(forward, reads=lambda: tensors_of(alive()))
-
-    def __call__(self, y: Tensor, mask: Tensor, *start: Tensor) -> Tensor:
-        """The float32 cubes for a batch of frames."""
-        model = self._model()
+    def __call__(self, views: Sequence[View], start: Tensor | None = None) -> Tensor:
+        """The float32 cubes for a batch. Only a network for any camera gets more than the first view's frames."""
+        model, (camera, y, _) = self._model(), views[0]
+        self._set_up([view.camera for view in views])
         dtype = next((weight.dtype for weight in model.parameters() if weight.is_floating_point()), torch.float32)
         is_pure = is_replayable(model)
-        forward = self._replayed if is_pure and y.numel() * self._bands <= 2 * GPU_VOXELS else self._forward
-        call = functools.partial(forward, y.to(dtype), mask, *start)
+        forward = self._replayed if is_pure and y.numel() * camera.bands <= 2 * GPU_VOXELS else self._forward
+        tensors = [part for view in views for part in (tensor_of(view.camera), view.y.to(dtype), view.valid)]
+        call = functools.partial(forward, *tensors, *([] if start is None else [start]))
         with evaluating(model):
             return (guard.repeatably(call) if is_pure else call()).float()
+
+    def _set_up(self, cameras: Sequence[Camera]) -> None:
+        """A graph reads the present masks, but holds on to the rest of the cameras."""
+        if (geometries := [*map(geometry_of, cameras)]) != self._geometries:
+            hollow = [with_tensor(camera, tensor_of(camera).detach().to("meta")) for camera in cameras]
+            self._geometries, self._forward = [*geometries], functools.partial(_cubes, alive := self._model, hollow)
+            self._replayed = Replay(self._forward, reads=lambda: tensors_of(alive()))
+
+
+def _cubes(alive: Any, geometries: Sequence[Camera], *tensors: Tensor) -> Tensor:
+    """``tensors`` are each view's mask or response, measurement and valid pixels, and then any start."""
+    model, count = alive(), 3 * len(geometries)
+    masks, ys, valids = (tensors[part:count:3] for part in range(3))
+    first, *others = map(with_tensor, geometries, masks)
+    assert isinstance(first, CASSI)
+    if serves_any_camera(model):
+        return model(ys, [first, *others], valid=valids, start=next(iter(tensors[count:]), None))
+    return cubes_from(model, ys[0], first)
 
 
 class Fresh:
@@ -52,8 +65,8 @@ class Fresh:
     def model(self, path: str | os.PathLike[str], stages: int | None, device: torch.device) -> nn.Module:
         return checkpoints.load(path, stages).to(device)
 
-    def inference(self, model: nn.Module, camera: CASSI) -> Inference:
-        return Inference(model, camera)
+    def inference(self, model: nn.Module) -> Inference:
+        return Inference(model)
 
 
 class Kept(Fresh):
@@ -69,11 +82,8 @@ class Kept(Fresh):
         version = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
         return _last_file(Path(path), version, stages, device)
 
-    def inference(self, model: nn.Module, camera: CASSI) -> Inference:
-        known = self._inferences.get(model)
-        if known is None or known.optics != geometry_of(camera):
-            known = self._inferences[model] = Inference(model, camera)
-        return known
+    def inference(self, model: nn.Module) -> Inference:
+        return self._inferences.setdefault(model, Inference(model))
 
 
 @functools.lru_cache(maxsize=1)

@@ -21,6 +21,7 @@ from .alignment import Aligner, Follower
 from .checking import Check, Checker
 from .checks import scaled_masks
 from .choosing import Weights, choose_runner
+from .default import Default
 from .inference import Fresh, Kept
 from .reports import Report
 from .runners import Learned
@@ -64,14 +65,15 @@ class Reconstructor:
         camera: or a list of them for several views of each scene, of which the first is a `CASSI`. Later changes to
             the masks are followed.
         method: "spectral-tv", "gap-tv", "admm-tv", "twist", "pnp" or a network's name. By default the network in
-            ``weights``; without them the starter weights if they fit the camera and no ``options`` are given; and
-            otherwise "spectral-tv".
+            ``weights``; without them the built-in "anycam"; and with ``options`` "spectral-tv". Unless they are named,
+            those two give way to "gap-tv" for a frame that it clearly predicts better.
         weights: a checkpoint's path, or any module with ``forward(y, camera)``. It runs in evaluation mode. Later
             changes to a model that is on ``device`` are followed.
         stages: for published checkpoints that do not record their number of stages.
         check: whether to check the camera against each frame, correct it where the evidence is clear, and raise
-            `CameraMismatch` if it does not belong to the frame. By default that is done unless a method or weights are
-            named. With "once", optics that one frame has shown are kept for all later ones that they fit.
+            `CameraMismatch` if it does not belong to the frame. By default that is done unless a method, or weights of
+            another network than "anycam", are named. With "once", optics that one frame has shown are kept for all
+            later ones that they fit.
         sequence: whether the frames, within a batch and from call to call, are one recording. The camera is then
             checked against the first of them only.
         temporal: such a sequence, in which each frame also builds on the cube of the last, unless there is a cut.
@@ -109,16 +111,15 @@ class Reconstructor:
         self.camera, self._first, self._temporal = camera, first, temporal
         self.device = _device(device, first, weights)
         self._precision = PRECISIONS[precision] if isinstance(precision, str) else precision
-        self._runner = choose_runner(
-            first, method, weights, stages, options, self.device, self._store, plain=not (others or temporal)
-        )
+        self._runner = choose_runner(first, method, weights, stages, options, self.device, self._store)
         self.method, self.model = self._runner.method, self._runner.model
         if others and not self._runner.takes_views:
             raise ValueError(f"expected one view for {self.method}, which takes no more, got {1 + len(others)}")
         if temporal and not self._runner.takes_start:
             raise ValueError(f"expected a method that can build on the last frame, got {self.method}")
 
-        checks, sequence = method is None and weights is None if check is None else check, sequence or temporal
+        is_default = method is None and (weights is None or isinstance(self._runner, Default))
+        checks, sequence = is_default if check is None else check, sequence or temporal
         level = logging.WARNING if check is None else logging.INFO  # nobody asked for a correction
         optics = self._runner.takes_optics
         self._checkers = [Checker(checks, sequence=sequence, optics=optics, level=level) for _ in self._cameras]
@@ -132,7 +133,7 @@ class Reconstructor:
 
     @property
     def methods_used(self) -> list[str]:
-        """The method behind each cube of the last call. The default gives a frame with spectral lines to "gap-tv"."""
+        """The method behind each cube of the last call. The default gives a few frames to "gap-tv"."""
         return [report.method for report in self.reports]
 
     def restart(self) -> None:
@@ -212,7 +213,10 @@ class Reconstructor:
         if not isinstance(self._runner, Learned) or self._runner.scales_by_peak:
             return self(y)
         with self.autocast():
-            return self._runner.inference(y[None].to(self.device), self._first.mask.to(self.device))[0].to(y.device)
+            frame, camera = y[None].to(self.device), self._first.with_mask(self._first.mask.to(self.device))
+            return self._runner.inference([View(camera, frame, torch.ones_like(frame, dtype=torch.bool))])[0].to(
+                y.device
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         return self._arguments

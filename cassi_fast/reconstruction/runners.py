@@ -73,6 +73,20 @@ def method_name(model: nn.Module) -> str:
     return next((name for name, network in NETWORKS.items() if isinstance(model, network)), type(model).__name__)
 
 
+class AnyCamera(Runner):
+    """A network that takes the views as they are."""
+
+    takes_views = takes_start = takes_optics = True
+
+    def __init__(self, model: nn.Module, inference: Inference) -> None:
+        self.model, self.method, self._inference = model, method_name(model), inference
+
+    def __call__(
+        self, views: Sequence[View], start: Tensor | None = None, progress: Progress | None = None
+    ) -> tuple[Tensor, str]:
+        return self._inference(views, start), self.method
+
+
 class Learned(Runner):
     """Input like that of the published training reaches the model unchanged."""
 
@@ -80,9 +94,9 @@ class Learned(Runner):
     mask_peaks: Range | None = (0.5, 1.5)
     brightnesses: Range | None = (0.08, 1.1)
 
-    def __init__(self, model: nn.Module, camera: CASSI, inference: Inference, settings: Method | None = None) -> None:
+    def __init__(self, model: nn.Module, camera: CASSI, inference: Inference) -> None:
         self.model, self.method, self.inference = model, method_name(model), inference
-        self._camera, self.solve = camera, TrainingFree(settings or METHODS[DEFAULT_METHOD]())
+        self._camera, self._solve = camera, TrainingFree(METHODS[DEFAULT_METHOD]())
         self.scales_by_peak = (config := config_of(model)) is not None and config.scaling == "peak"
 
     def frames_at_once(self, device: torch.device) -> int:
@@ -97,17 +111,17 @@ class Learned(Runner):
             # A network cannot skip pixels, and their neighbours saw other parts of the mask: a solver predicts them.
             cameras = map(camera.with_mask, camera.mask.expand(len(y), -1, -1, -1).split(1))
             solved = [
-                self.solve([View(*sample)])[0] for sample in zip(cameras, y.split(1), valid.split(1), strict=True)
+                self._solve([View(*sample)])[0] for sample in zip(cameras, y.split(1), valid.split(1), strict=True)
             ]
             y = torch.where(valid, y, camera(torch.cat(solved)))
         return self._infer(y, camera), self.method
 
-    def _infer(self, y: Tensor, camera: CASSI, start: Tensor | None = None) -> Tensor:
-        by_peak = self.scales_by_peak
-        level = peak(y.abs()) if by_peak else brightness(y, camera, torch.ones_like(y, dtype=torch.bool))
+    def _infer(self, y: Tensor, camera: CASSI) -> Tensor:
+        by_peak, whole = self.scales_by_peak, torch.ones_like(y, dtype=torch.bool)
+        level = peak(y.abs()) if by_peak else brightness(y, camera, whole)
         scale = divisor(level, 1) if by_peak else eased_divisor(level, TYPICAL_BRIGHTNESS, self.brightnesses)
-        y, starts = y / scale, [] if start is None else [start.div_(scale[:, None])]
-        cubes = self.inference(y, camera.mask, *starts)
+        y = y / scale
+        cubes = self.inference([View(camera, y, whole)])
         if by_peak:  # the network never saw the exposure, so the gain that explains y best restores it
             predicted = camera(cubes)
             fit, energy = ((predicted * other).sum((1, 2), keepdim=True) for other in (y, predicted))

@@ -3,6 +3,7 @@ import sys
 from dataclasses import fields
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors
 import safetensors.torch
@@ -13,6 +14,7 @@ from cassi_fast.models.description import VERSION_1_WARM_START
 from cassi_fast.models.warm_start import WarmStart
 from tests import golden
 from tests.networks import Awkward, Brighter, Plain
+from tests.tools import relative_error
 
 
 def small(kind=cf.LDMDUN, **settings):
@@ -237,3 +239,10 @@ def test_a_small_file_that_claims_a_huge_model_is_refused_before_it_is_built(tmp
     safetensors.torch.save_file(weights, path, {"cassi_fast": json.dumps(header)})
     with pytest.raises(ValueError, match=message):
         cf.load(path)
+
+
+def test_a_warm_started_file_of_version_1_still_gives_the_output_that_it_was_saved_with():
+    with np.load(Path(__file__).with_name("starter_output.npz")) as stored:
+        y, mask, expected = (torch.from_numpy(stored[name]) for name in ("y", "mask", "output"))
+    model = cf.load(Path(__file__).with_name("starter.safetensors"))
+    assert relative_error(model(y, cf.CASSI(mask)), expected) < 1e-3

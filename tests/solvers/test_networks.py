@@ -7,7 +7,7 @@ import torch
 import cassi_fast as cf
 from benchmarks.reference import Reference
 from cassi_fast.ops.replay import EAGER_CALLS
-from cassi_fast.reconstruction import starter
+from cassi_fast.reconstruction import choosing
 from tests.networks import Awkward, Plain
 from tests.solvers.scenes import error, measured
 
@@ -76,16 +76,12 @@ def test_weights_that_cannot_serve_are_refused_before_any_frame(tmp_path):
             cf.Reconstructor(camera, **arguments)
 
 
-def test_starter_weights_are_the_default_where_they_fit(tmp_path, monkeypatch):
-    camera, y, _ = measured()
-    cf.save(small(warm_start=3), tmp_path / "starter.safetensors")
-    monkeypatch.setattr(starter, "STARTER_WEIGHTS", tmp_path / "starter.safetensors")
-    assert cf.Reconstructor(camera).method == cf.Reconstructor(camera, method="ldm-dun").method == "ldm-dun"
+def test_only_anycam_has_built_in_weights():
+    camera, _, _ = measured()
+    assert cf.Reconstructor(camera).method == cf.Reconstructor(camera, method="anycam").method == "anycam"
     assert cf.Reconstructor(camera, iterations=5).method == "spectral-tv"
-    assert cf.Reconstructor(measured(step=1)[0]).method == "spectral-tv"
-    assert error(cf.reconstruct(4095 * y, camera) / 4095, cf.reconstruct(y, camera)) < 1e-4
-    with pytest.raises(ValueError, match="expected weights for tep-net"):
-        cf.Reconstructor(camera, method="tep-net")
+    with pytest.raises(ValueError, match="expected weights for ldm-dun"):
+        cf.Reconstructor(camera, method="ldm-dun")
 
 
 def test_precision_chooses_the_autocast_around_the_network():
@@ -114,7 +110,7 @@ def test_replays_follow_the_weights_and_the_mask(replaying_device, settings):
         getattr(model, "network", model).denoisers[-1].get_parameter("mapping").mul_(2)
 
 
-def test_the_starter_weights_and_their_warm_start_replay(replaying_device):
+def test_the_built_in_weights_replay(replaying_device):
     camera, y, _ = measured(28, 16, 16)
     reconstructor = cf.Reconstructor(camera, device=replaying_device)
     first = reconstructor(y)
@@ -127,7 +123,7 @@ def test_the_starter_weights_and_their_warm_start_replay(replaying_device):
 def test_repeated_calls_of_the_function_replay_and_follow_changes(recorded_graphs, tmp_path, monkeypatch, source):
     camera, _, truth = measured(height=16, width=16)
     model, path = small(warm_start=2), tmp_path / "model.safetensors"
-    monkeypatch.setattr(starter, "STARTER_WEIGHTS", path)
+    monkeypatch.setattr(choosing, "BUILT_IN_WEIGHTS", path)
     weights = {"model": model, "file": path, "built in": None}[source]
     for graphs in (1, 2):
         cf.save(model, path)

@@ -184,10 +184,10 @@ def test_bad_input_is_named(arguments, kind, message):
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda item: pickle.loads(pickle.dumps(item))])
-@pytest.mark.parametrize("kind", ["starter", "solver", "network"])
+@pytest.mark.parametrize("kind", ["built in", "solver", "network"])
 def test_a_copy_of_a_reconstructor_is_independent(kind, duplicate):
     camera = cf.CASSI(torch.rand(16, 16))
-    settings = {"starter": {}, "solver": {"method": "twist", "iterations": 7}, "network": {"weights": cf.TEPNet(1)}}
+    settings = {"built in": {}, "solver": {"method": "twist", "iterations": 7}, "network": {"weights": cf.TEPNet(1)}}
     original, y = cf.Reconstructor(camera, **settings[kind]), camera(torch.full((28, 16, 16), 0.5))
     expected, twin = original(y), duplicate(original)
     camera.mask.uniform_()

@@ -13,7 +13,7 @@ from cassi_fast.physics.side_camera import SideCamera
 from .basis import cosines
 from .canvas import Canvas
 from .denoiser import smoothed
-from .views import TINY, TRAITS, Shot, SideImage, mean_of
+from .views import TINY, TRAITS, Shot, SideImage, level_of, mean_of
 
 Camera = CASSI | SideCamera
 Images = Tensor | Sequence[Tensor]
@@ -46,7 +46,7 @@ class Inputs:
 
         frame, usable, _ = views[0]
         flat = first(like.new_ones(()).expand(len(frame), first.bands, *first.scene_shape)) * usable
-        self.unit = (mean_of(frame.abs()) / mean_of(flat).clamp_min(TINY)).view(-1, 1, 1, 1)
+        self.unit = (level_of(frame, usable) * mean_of(usable) / mean_of(flat).clamp_min(TINY)).view(-1, 1, 1, 1)
         self.shots, self.sides = [], []
         for image, kept, view in views:
             if isinstance(view, CASSI):

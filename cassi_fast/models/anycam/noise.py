@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
-from .views import TINY, mean_of
+from .views import TINY, level_of, mean_of
 
 POWERS, HIDDEN = 8, 48
 LIMIT = 2.5  # of what the layers are told: a frame unlike any that they know must not drive them wild
@@ -28,7 +28,7 @@ class NoiseEstimator(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """Images are (B, H, W). Also returns a number near ±1 for the noise's share of the light, (B, 1)."""
         with torch.no_grad():
-            level = (mean_of(y.abs()) / mean_of(valid).clamp_min(TINY)).clamp_min(1e-6)[:, None, None]
+            level = level_of(y, valid).clamp_min(1e-6)[:, None, None]
             light = ((y - residual) / level).clamp_min_(0)
             cells = _cells(y / level, valid, residual / level, light)
             overall = cells.mean((2, 3), keepdim=True)

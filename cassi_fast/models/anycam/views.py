@@ -15,11 +15,19 @@ from .canvas import Canvas
 
 TINY = 1e-12
 TRAITS = 6
+LEAST_LEVEL = 0.05
 
 
 def mean_of(images: Tensor) -> Tensor:
     """(B,)."""
     return images.mean(tuple(range(1, images.ndim)))
+
+
+def level_of(images: Tensor, valid: Tensor) -> Tensor:
+    """(B,): the mean size of the valid pixels; but with a few lit pixels in a large frame, a share of theirs."""
+    mean = mean_of(images.abs())
+    lit = mean_of(images.abs() * (images.abs() / mean.clamp_min(1e-37)[:, None, None]))
+    return torch.maximum(mean / mean_of(valid).clamp_min(TINY), LEAST_LEVEL * lit)
 
 
 def dot(first: Sequence[Tensor], second: Sequence[Tensor]) -> Tensor:
@@ -60,6 +68,8 @@ class Shot:
         phases = along[:, None] * torch.stack([y.new_full((), offset) for offset in camera.offsets])
         spectra = (energies / energies.mean(1, keepdim=True).clamp_min(TINY)).sqrt()[..., None] * cosines
         self._powers = ((phases.cos() @ spectra).square() + (phases.sin() @ spectra).square()).mT / camera.bands
+        blur, widths = camera.optics.blur or (0, 0), camera.optics.band_width or (0,)
+        self._passed = (-((blur[0] * down) ** 2) - (blur[1] ** 2 + min(widths) ** 2 / 12) * along**2).exp()
         # A smooth error takes on the spectrum of the mask's pattern, and keeps its own through the mask's mean.
         near, steady = 0.65 * likeness[:, :1, None].clamp_max(0.9), steady[..., None]
         lobes = [(1 - near**2) / (1 + near**2 - 2 * near * angle.cos()) for angle in (down, along)]
@@ -77,10 +87,10 @@ class Shot:
     def whitening(self, shares: Tensor, floor: Tensor) -> Tensor:
         """One over the frame's power spectrum, if the scene's errors have these ``shares`` (B, 1 + LEVELS, K)."""
         fine, *levels = (shares @ self._powers).split(1, 1)
-        power = fine + floor + sum(levels) * self._pattern
+        power = fine + sum(levels) * self._pattern
         for level, window in zip(levels, self._windows, strict=True):
             power = torch.addcmul(power, level, window)
-        return 1 / power
+        return 1 / torch.addcmul(floor, power, self._passed)
 
     def filtered(self, image: Tensor, gains: Tensor) -> Tensor:
         result = torch.fft.irfft2(torch.fft.rfft2(image, self._size) * gains, self._size)

@@ -18,7 +18,7 @@ from cassi_fast.training.varied import cameras, frames
 from cassi_fast.training.varied.scenes import Scenes, Size, a_moment_before
 
 BENCHMARK_SHARE, OWN_SHARE = 0.3, 0.85
-SHOTS_SHARE, SIDE_SHARE, SEQUENCE_SHARE = 0.06, 0.07, 0.09
+OPTICS_SHARE, SHOTS_SHARE, SIDE_SHARE, SEQUENCE_SHARE = 0.1, 0.06, 0.07, 0.09
 BENCHMARK_POSITIONS = (np.array(io.BENCHMARK_WAVELENGTHS) - 400) / 300
 SIZES = {(40, 128): 0.7, (32, 192): 0.15, (80, 96): 0.1, (48, 64): 0.05}
 Photons = Sequence[float | None]  # for each sample; None is no noise
@@ -119,7 +119,8 @@ class VariedBatches(torch.utils.data.Dataset[Batch]):
 
         shots = random.choice((2, 2, 3, 4)) if random.random() < SHOTS_SHARE else 1
         masks = [torch.stack([mask(kind) for kind in kinds]) * response for _ in range(shots)]
-        return [CASSI(mask, offsets=offsets, sheared=False) for mask in masks]
+        optics = cameras.random_optics(offsets, random) if random.random() < OPTICS_SHARE else {}
+        return [CASSI(mask, offsets=offsets, sheared=False, **optics) for mask in masks]
 
 
 def _random_size(dispersion: float, random: Generator) -> Size:
@@ -144,6 +145,8 @@ def _views(truth: Tensor, rig: Sequence[CASSI | SideCamera], photons: Photons, r
                 count = frames.random_photons(random)
             if count:
                 y[sample] = frames.noisy(y[sample], count, random)
+            if random.random() < 0.08:
+                y[sample] = frames.with_bad_pixels(y[sample], random)
             if random.random() < 0.15:
                 valid[sample] = frames.usable_pixels(y[sample], random)
         views.append(View(y, camera, valid))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -73,6 +74,18 @@ def random_response(bands: int, random: Generator) -> Tensor:
     """(L, 1, 1): a sensor's sensitivity times a lamp's spectrum."""
     gains = synthetic.Spectra(bands).tint(random, 0.6) * np.exp(random.normal(0, 0.3 * random.random() ** 2, bands))
     return torch.from_numpy(gains / gains.max()).float()[:, None, None]
+
+
+def random_optics(offsets: Sequence[float], random: Generator) -> dict[str, Any]:
+    """Keywords of `CASSI`, as a calibration finds them."""
+    optics = {
+        "blur": random.uniform(0.3, 0.9) * random.uniform(0.8, 1.2, 2),
+        "tilt": random.normal(0, 0.7),
+        "band_width": max(offsets) / len(offsets) * random.uniform(0.5, 1.1),
+        "cut": True,
+    }
+    shares = 0.7, 0.3, 0.5, 0.2
+    return {name: value for (name, value), share in zip(optics.items(), shares, strict=True) if random.random() < share}
 
 
 def random_side_camera(bands: int, random: Generator) -> SideCamera:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
@@ -60,6 +61,13 @@ def noisy(y: Tensor, photons: float, random: Generator) -> Tensor:
     if random.random() < 0.5:
         counts += random.normal(0, log_uniform(random, 0.05, 0.7) * photons**0.5, counts.shape)
     return torch.from_numpy(counts / gain).float()
+
+
+def with_bad_pixels(y: Tensor, random: Generator) -> Tensor:
+    """Dead and warm ones that look too much like the scene's detail to be found beforehand."""
+    draw, share = torch.from_numpy(random.random(y.shape, np.float32)), log_uniform(random, 5e-4, 0.01)
+    warm = y + y.max() * random.uniform(0.05, 0.5) * (draw > 1 - share * random.random())
+    return warm.masked_fill(draw < share, 0)
 
 
 def usable_pixels(y: Tensor, random: Generator) -> Tensor:

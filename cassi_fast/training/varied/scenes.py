@@ -51,7 +51,7 @@ class Scenes:
             edge = int(size[1] * random.uniform(0.3, 0.7))
             other = self._plain(spectra, (size[0], size[1] - edge), random, positions)
             cube[..., edge:] = other * (cube.mean() / other.mean().clamp_min(1e-4)) ** random.random()
-        changes = {_on_a_dark_ground: 0.15, _under_a_rough_lamp: 0.07, _with_lines: 0.09, _with_points: 0.07}
+        changes = {_on_a_dark_ground: 0.15, _under_a_rough_lamp: 0.07, _with_lines: 0.09, _with_points: 0.09}
         for change, share in changes.items():
             if random.random() < share:
                 cube = change(cube, spectra, random)
