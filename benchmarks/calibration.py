@@ -49,7 +49,8 @@ def raw(folder: str, method: str | None = None) -> None:
 
 def cost(folder: str, mask_file: str, method: str | None = None) -> None:
     for size in (128, 256):
-        camera, times = cf.CASSI(cf.io.read_mask(mask_file)[:size, :size]), []
+        camera = cf.CASSI(cf.io.read_mask(mask_file)[:size, :size])
+        times: list[list[float]] = []
         reconstructor = cf.Reconstructor(camera, method=method, check=False)
         for scene in middles(folder, camera.scene_shape):
             y = camera(torch.from_numpy(scene))

@@ -117,7 +117,7 @@ def _smear(look: Trial, given: Fit, spread: Spread | None) -> Correction:
     return smear if is_continuous else Correction()
 
 
-def _is_suspicious(look: Trial, given: Fit, slopes: list[Tensor]) -> bool:
+def _is_suspicious(look: Trial, given: Fit, slopes: dict[str, Tensor]) -> bool:
     """Whether a small change helps. The pattern and the rough slopes clear most frames without a further solve."""
     sizes, likeness = nudges(look), look.likeness(given.correction)
     gains = {
@@ -126,9 +126,12 @@ def _is_suspicious(look: Trial, given: Fit, slopes: list[Tensor]) -> bool:
         if name in sizes
     }
     is_sharper = max(gains.values()) > SHARPER * abs(likeness)
-    if not is_sharper and promise(given.errors, slopes) < PROMISING:
+    names = [*(name for name in gains if gains[name] > 0), "along", "pedestal"]
+    if promise(given.errors, [*slopes.values()]) > 1.5 * PROMISING:  # more slopes promise more by chance
+        names = [*gains, "along", "pedestal"]
+    elif not is_sharper and promise(given.errors, [slopes[name] for name in names]) < PROMISING:
         return False
-    step = direction(look, given, [*(name for name in gains if gains[name] > 0), "along", "pedestal"])
+    step = direction(look, given, names)
     gained = gain(given.errors, look.errors(moved(given.correction, step)))
     return gained.exceeds(SUSPICIOUS / 2, errors=1) if is_sharper else gained.exceeds(SUSPICIOUS, errors=2)
 

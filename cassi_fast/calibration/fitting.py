@@ -130,7 +130,8 @@ def polished(trial: Trial, fit: Fit) -> Fit:
 
 
 def pruned(trial: Trial, fit: Fit, names: Collection[str]) -> Fit:
-    """Without the parameters that are tiny or implausible, or make no clear difference."""
+    """Without the parameters that are tiny or implausible, or together make no clear difference."""
+    whole = fit.errors
     for name in names:
         if value := getattr(fit.correction, name):
             simpler = Fit.of(trial, moved(fit.correction, {name: -value}))
@@ -141,7 +142,9 @@ def pruned(trial: Trial, fit: Fit, names: Collection[str]) -> Fit:
                 shifts = [moved(simpler.correction, {"across": drop}, share) for share in (-0.8, -0.4, 0.4, 0.8)]
                 simpler = best(trial, simpler, shifts)
             is_tiny = abs(value) < TINY * nudges(trial)[name]
-            if is_unseen or is_tiny or not gain(simpler.errors, fit.errors).exceeds(WORTHWHILE):
+            if is_unseen or is_tiny:
+                fit, whole = simpler, simpler.errors
+            elif not any(gain(simpler.errors, errors).exceeds(WORTHWHILE) for errors in (fit.errors, whole)):
                 fit = simpler
     return fit
 

@@ -89,7 +89,7 @@ class Trial:
         """By how much the cube from the other pixels misses each left-out one."""
         return self._solved(correction)[1]
 
-    def rough_slopes(self) -> tuple[Tensor, list[Tensor]]:
+    def rough_slopes(self) -> tuple[Tensor, dict[str, Tensor]]:
         """The errors of the camera as given, and the shapes of their changes with each parameter but the blur.
 
         That takes one solve. The cube would take up what a change has in common with the pixels a step away.
@@ -107,7 +107,8 @@ class Trial:
         if offsets.max() > 0:
             changes -= (changes.roll(step, 2) + changes.roll(-step, 2)) / 2
         pedestal = 1 - flat / ((flat.roll(step, 1) + flat.roll(-step, 1)) / 2).clamp_min(flat.mean() / 20)
-        return errors, [*changes[:, self._hidden], pedestal[self._hidden]]
+        names = "across", "along", "turn", "scale", "tilt", "pedestal"
+        return errors, dict(zip(names, (*changes[:, self._hidden], pedestal[self._hidden]), strict=True))
 
     def _solved(self, correction: Correction) -> tuple[Tensor, Tensor]:
         camera = self._camera(correction)

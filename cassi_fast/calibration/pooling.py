@@ -41,7 +41,7 @@ def pooled(frames: Tensor, valid: Tensor, camera: CASSI) -> Finding | None:
             if (finding := check_camera(y, kept, camera)) and (scaled := frame_of(y, kept, camera)):
                 frame, unit = scaled
                 frame = frame._replace(y=(frame.y - finding.correction.pedestal / unit) * frame.valid)
-                trial = Trial(frame, rows_for(frame, 2 * FIT_PIXELS // min(len(chosen), 2), fewest=4))
+                trial = Trial(frame, rows_for(frame, 4 * FIT_PIXELS // min(len(chosen), 4), fewest=4))
                 if trial.shows_pattern(finding.correction):
                     starts.append(finding.correction.optics)
                     trials.append(trial)

@@ -16,7 +16,8 @@ from .left_out import STRIP, bright_strips
 from .pattern import local_mean
 
 GROUP = 4  # rows. The scatter between such groups gives the errors
-PITCHES = 360 / np.arange(45, 181)  # from 8 pixels down to 2
+WAVES = 1440
+PITCHES = WAVES / np.arange(WAVES // 8, WAVES // 2 + 1)  # from 8 pixels down to 2
 APART, ALIKE = 4, 0.35  # a mask that correlates more with its copies further away is too coarse, or repeats itself
 RIDGE = 0.02  # neighbouring copies of a coarse mask are nearly alike
 
@@ -32,16 +33,16 @@ class Spread(NamedTuple):
         """The share of the light from ``low`` to ``high``, and its standard error."""
         inside = (low <= self.places) & (self.places <= high)
         share = float(self.shares[inside].sum())
-        return share, float(np.linalg.norm((inside - share) @ self.errors))
+        return share, self._error(inside - share)
 
     def wave(self, pitch: float) -> tuple[float, float]:
         """The share of the light that is in a comb of that pitch, and its standard error."""
         phases = np.exp(2j * np.pi * self.places / pitch)
-        return float(abs(phases @ self.shares)), float(np.linalg.norm(phases @ self.errors))
+        return float(abs((phases * self.shares).sum())), self._error(phases)
 
     def comb(self) -> tuple[float, float]:
         """The pitch in pixels at which the light is most nearly a comb of many teeth, and its share in that comb."""
-        sizes = np.abs(np.exp(2j * np.pi * np.outer(PITCHES**-1, self.places)) @ self.shares)
+        sizes = np.abs(np.fft.rfft(self.shares, WAVES)[WAVES // 8 :])
         strong = sizes > 0.7 * sizes.max()
         peak = int(np.argmax(sizes * (0.8 * PITCHES[strong].max() < PITCHES)))  # and not one of its harmonics
         doubt = 4 * np.median(sizes) + 3 * self.wave(PITCHES[peak])[1]  # a few lines have every pitch
@@ -57,6 +58,10 @@ class Spread(NamedTuple):
                     break
                 ends[end] += side
         return ends[0], ends[1]
+
+    def _error(self, weights: np.ndarray) -> float:
+        """No product of matrices: NumPy's threads would go on spinning, and halve the speed of PyTorch's."""
+        return float(np.sqrt((np.abs((weights[:, None] * self.errors).sum(0)) ** 2).sum()))
 
 
 def spread_of(
