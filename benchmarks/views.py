@@ -20,6 +20,8 @@ from tests.tools import patchwork
 
 SIZE, CORNER, PHOTONS, FRAMES = 256, 128, 2000, 12
 WAVELENGTHS = np.array(cf.io.BENCHMARK_WAVELENGTHS)
+# On one thread the processor's time is the same, and other programs disturb it less.
+CLOCK = time.process_time if torch.get_num_threads() == 1 else time.perf_counter
 RESPONSE = np.exp(-0.5 * ((WAVELENGTHS - np.array([[610], [540], [465]])) / 35) ** 2)
 
 
@@ -93,9 +95,9 @@ def sequence(case: Case) -> None:
     for temporal in (False, True):
         reconstructor = cf.Reconstructor(case.camera, method=case.method, sequence=True, temporal=temporal)
         reconstructor(frames[0])
-        start = time.perf_counter()
+        start = CLOCK()
         cubes = reconstructor(frames[1:])
-        rate = len(cubes) / (time.perf_counter() - start)
+        rate = len(cubes) / (CLOCK() - start)
         flicker = (cubes[1:, ..., :-1] - cubes[:-1, ..., 1:]).abs().mean() / cubes.mean()
         score, name = float(cf.metrics.psnr(cubes, truths[1:]).mean()), "each on the last" if temporal else "apart"
         say(f"a pan of 1 pixel a frame, {name}", score, found["score"] + 1 if found else None)
@@ -112,7 +114,7 @@ def bands(case: Case) -> None:
     for count in (28, 280):
         camera = cf.CASSI(case.camera.mask, count)
         y, marks = camera(patchwork(count, SIZE, SIZE)), []
-        note = lambda *_, marks=marks: marks.append(time.perf_counter())  # noqa: E731
+        note = lambda *_, marks=marks: marks.append(CLOCK())  # noqa: E731
         cf.reconstruct(y, camera, method="spectral-tv", iterations=40, tolerance=0, progress=note)
         seconds.append(np.diff(marks).min() / 10)
         say(f"an iteration of spectral-tv with {count} bands", 1e3 * seconds[-1], unit="ms")

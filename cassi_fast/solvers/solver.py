@@ -113,8 +113,8 @@ class Solver:
         The weights suit masks with a peak of 1 and a scene in about [0, 1]; `cassi_fast.reconstruct` sees to both.
         """
         method, bands = self.method, views[0].camera.bands
-        self._set_up([view.camera for view in views])
         terms = terms_of(views, method.penalty, method.dim)
+        self._set_up([term.camera for term in terms])
         if start is None:
             guess, base = (tinted_guess if method.TINTED else first_guess)(views[0], method.dim), None
         else:  # the difference is solved for on a grey ground, since priors expect light

@@ -118,6 +118,16 @@ def test_a_short_exposure_fills_in_what_a_long_one_clips():
     assert psnr(cube / 4) > psnr(cf.reconstruct(short, cameras[1], **TV))
 
 
+def test_views_come_in_any_order_and_units_and_replay(replaying_device):
+    cameras = [shot(0), shot(1), SIDE]
+    first, second, image = (camera(TRUTH) for camera in cameras)
+    expected = cf.reconstruct([first, second, image], cameras, **TV, device="cpu")
+    mixed = cf.reconstruct(
+        [1e20 * first, 1e-12 * image, 1e-9 * second], [shot(0), SIDE, shot(1)], **TV, device=replaying_device
+    )
+    assert error(mixed / 1e20, expected) < 2e-3
+
+
 def test_batches_of_numpy_views_with_the_channels_last():
     truths, cameras = torch.stack([TRUTH, 0 * TRUTH, 5 * TRUTH.flip(1)]), [shot(0), SIDE]
     frames, images = (camera(truths) for camera in cameras)

@@ -1,5 +1,6 @@
 """Predicts a frame from pictures of its scene, without a cube: each picture is given one spectrum."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -43,8 +44,11 @@ class Strips:
         self._lines, self.points = lines, centres(camera.scene_shape, device).index_select(across - 1, lines)
         self._y, self._valid = (self.tiles(image.float().index_select(across, lines)) for image in (view.y, view.valid))
         self._light = self.responses(torch.ones_like(self.points[None, ..., 0]), 1)
-        # Each pixel's (x, y, 1) in the scene, as the mean over its bands.
-        self.places = self.responses(self.points.permute(2, 0, 1), 1) / self._light.clamp_min(1e-6)
+
+    @functools.cached_property
+    def places(self) -> Tensor:
+        """Each detector pixel's (x, y, 1) in the scene, as the mean over its bands."""
+        return self.responses(self.points.permute(2, 0, 1), 1) / self._light.clamp_min(1e-6)
 
     def responses(self, pictures: Tensor, components: int = COMPONENTS) -> Tensor:
         """The frame of each picture (P, h, w) with each of the slowest cosines as its spectrum: (T, n, K · P)."""
@@ -56,7 +60,9 @@ class Strips:
 
     def fit(self, pictures: Tensor, covered: Tensor, components: int = COMPONENTS) -> Fit:
         """The spectra that explain the frame best, where its light comes from pixels that are ``covered``."""
-        usable = self._valid * (self.responses((~covered)[None].float(), 1) <= self._light / 10)
+        usable = self._valid
+        if not covered.all():
+            usable = usable * (self.responses((~covered)[None].float(), 1) <= self._light / 10)
         responses = self.responses(pictures, components)
         factors = least_squares(responses, self._y, usable)
         errors = (self._y - responses @ factors) * usable
