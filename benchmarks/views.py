@@ -91,7 +91,7 @@ def side(case: Case) -> None:
 
 def sequence(case: Case) -> None:
     truths = torch.stack([case.window(right) for right in range(FRAMES)])
-    frames, found = case.camera(truths), {}
+    frames, found = case.camera(truths), dict[str, float]()
     for temporal in (False, True):
         reconstructor = cf.Reconstructor(case.camera, method=case.method, sequence=True, temporal=temporal)
         reconstructor(frames[0])
@@ -113,7 +113,7 @@ def bands(case: Case) -> None:
     seconds = []
     for count in (28, 280):
         camera = cf.CASSI(case.camera.mask, count)
-        y, marks = camera(patchwork(count, SIZE, SIZE)), []
+        y, marks = camera(patchwork(count, SIZE, SIZE)), list[float]()
         note = lambda *_, marks=marks: marks.append(CLOCK())  # noqa: E731
         cf.reconstruct(y, camera, method="spectral-tv", iterations=40, tolerance=0, progress=note)
         seconds.append(np.diff(marks).min() / 10)

@@ -67,7 +67,9 @@ def read_table(source: Source) -> np.ndarray:
     data = path.read_bytes()
     text = data.decode("utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig", "replace")
     lines = list(enumerate(re.split(r"\r*\n|\r", text), 1))
-    numeric = [number for number, line in lines if re.fullmatch(r'[-+.,;"\s\d]*\d[-+.,;"\s\deE]*', line)]
+    # A row that starts with a number is no heading, whatever else it holds.
+    row = r'[-+.,;"\s\d]*\d[-+.,;"\s\deE]*|\s*"?\d+\.?\d*"?[,;\t].*'
+    numeric = [number for number, line in lines if re.fullmatch(row, line)]
     if not numeric:
         raise ValueError(f"{path}: expected rows of numbers, got none")
     rows: list[tuple[float, ...]] = []

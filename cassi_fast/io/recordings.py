@@ -73,7 +73,10 @@ def frames_in(source: Source, fits: Callable[[tuple[int, ...]], bool]) -> Record
     for axis in (last, first) if is_last else (first, last):
         if fits(tuple(size for other, size in enumerate(stored.shape) if other != axis and size > 1)):
             return _stack(source, name, stored, axis)
-    return single
+    raise ValueError(
+        f"{source}: expected one 2-D frame, found {name} ({describe(stored.shape)}), "
+        "which is no stack of frames that fit the camera either"
+    )
 
 
 def find_side_images(source: Source) -> list[Path]:

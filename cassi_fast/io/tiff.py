@@ -93,8 +93,9 @@ def open_tiff(path: Path) -> Contents:
         if is_paged:
             return pages(start)
         offset, dtype, whole = run  # ImageJ gives a long stack only its first page
-        mapped = (np.memmap(path, dtype, "r", offset, whole)[number] for number in range(start, whole[0]))
-        return mapped if offset is not None and whole == shape else None
+        if offset is None or whole != shape:
+            return None
+        return (np.memmap(path, dtype, "r", offset, whole)[number] for number in range(start, whole[0]))
 
     shape = (*shape[:-3], len(channels), *shape[-2:]) if channels else shape
     shape = (shape[1], shape[0], *shape[2:]) if channels_first else shape

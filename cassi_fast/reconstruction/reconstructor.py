@@ -127,7 +127,7 @@ class Reconstructor:
         self._follower = Follower()
         self._together = 1 if checks or others or temporal else self._runner.frames_at_once(self.device)
         self.reports: list[Report] = []
-        chosen = {"method": method, "weights": None if weights is None else self.model, "check": check}
+        chosen: dict[str, Any] = {"method": method, "weights": None if weights is None else self.model, "check": check}
         chosen |= {"sequence": sequence, "temporal": temporal, "precision": precision, "device": self.device}
         self._arguments = {"camera": camera, **chosen, **options}
 
@@ -170,7 +170,8 @@ class Reconstructor:
         for first in range(0, count, self._together):
             part, advance = slice(first, first + self._together), functools.partial(advance_from, first)
             scaled = [_scaled(batch, own, part, self.device) for batch, own in zip(batches, masks, strict=True)]
-            cubes[part], more = self._run(*zip(*scaled, strict=True), advance, cubes.device)
+            views, units = zip(*scaled, strict=True)
+            cubes[part], more = self._run(views, units, advance, cubes.device)
             reports += more
             if self.model is not None:
                 advance(len(more), 1)

@@ -76,7 +76,11 @@ def checked_views(y: Any, valid: Any, cameras: Sequence[Camera], as_list: bool) 
 def _checked_images(given: Any, valid: Any, camera: SideCamera, batched: bool) -> tuple[Tensor, Tensor]:
     """(B, C, h, w), from images whose channels are first, last, or for a grey camera left out."""
     images = as_float32(given, "the side image")
-    usable = torch.from_numpy(~np.ma.getmaskarray(given)) if np.ma.is_masked(given) else images.new_ones((), dtype=bool)
+    usable = (
+        torch.from_numpy(~np.ma.getmaskarray(given))
+        if np.ma.is_masked(given)
+        else images.new_ones((), dtype=torch.bool)
+    )
 
     def arranged(planes: Tensor) -> Tensor:
         planes = planes.expand(images.shape) if batched else planes.expand(images.shape)[None]

@@ -40,7 +40,7 @@ def variance(image: Tensor, valid: Tensor, patterns: Tensor) -> Tensor:
     found = levels * [float((variances / means)[group].quantile(QUIET)) / QUIET_SHARE for group in groups]
     # Noise neither falls as the light grows nor outgrows it. What does is detail.
     slope = np.minimum.accumulate(np.minimum.accumulate(found[::-1])[::-1] / levels)
-    light = avg_pool2d(torch.stack([image * valid, valid.float()]), 5, 1, 2)
-    light = (light[0] / light[1].clamp_min(1e-3)).cpu().numpy()
+    total, share = avg_pool2d(torch.stack([image * valid, valid.float()]), 5, 1, 2)
+    light = (total / share.clamp_min(1e-3)).cpu().numpy()
     estimate = np.interp(light, levels, slope * levels) + slope[-1] * np.maximum(light - levels[-1], 0)
     return torch.from_numpy(estimate).to(image)

@@ -81,9 +81,9 @@ class Rig:
         What is ``known`` from weights fills in what the options leave open.
         """
         if shot is None:
-            shot, *others = views_from(self.camera, self.mask, **self.described) or [self.mask]  # type: ignore[assignment]
-            if others:
-                raise ValueError(f"{self.camera}: expected one coded camera, got {1 + len(others)} views")
+            if len(views := views_from(self.camera, self.mask, **self.described)) > 1:
+                raise ValueError(f"{self.camera}: expected one coded camera, got {len(views)} views")
+            shot = next((view for view in views if isinstance(view, CASSI)), self.mask)
         if shot is None:
             raise ValueError("expected --mask or --camera, got neither")
         raw = {name: getattr(self, name) for name in ("dark", "bad_pixels", "crop", "mask_crop", "band_axis")}

@@ -132,9 +132,10 @@ def evaluate(
     def simulated(scene: Cube) -> _Case:
         first, *others = cameras(scene)
         assert isinstance(first, CASSI)
-        frame, *more = (camera(torch.from_numpy(scene.data)) for camera in (first, *others))
+        ys: list[torch.Tensor] = [camera(torch.from_numpy(scene.data)) for camera in (first, *others)]
+        frame = ys[0]
         if others:
-            cube = solve([first, *others])([frame, *more])
+            cube = solve([first, *others])(ys)
         else:
             cube = solve(first).as_published(frame) if protocol else solve(first)(frame)
         return _Case(Cube(cube.numpy(), likely_wavelengths(first)), scene.data, frame.numpy())
@@ -153,8 +154,11 @@ def evaluate(
             case.residual = residual(camera(torch.from_numpy(cube.scaled().data)).numpy(), case.frame, valid)
         return case
 
-    def work(index: int, read: Cube | _Case) -> tuple[_Case, dict[str, float]]:
-        case = simulated(read) if isinstance(read, Cube) else read
+    def read(index: int) -> Cube | _Case:
+        return read_scene(index) if simulating else stored(index)
+
+    def work(index: int, given: Cube | _Case) -> tuple[_Case, dict[str, float]]:
+        case = simulated(given) if isinstance(given, Cube) else given
         cube, scores = case.estimate, {}
         if case.truth is not None:
             scores = metrics.scores(cube.data, case.truth, variant=variant, band_axis=0)
@@ -199,7 +203,7 @@ def evaluate(
         judges = blind_judges(processes.device) if iqa else {}
         cameras = SceneCameras(views, mask_crop, Geometry(None, step, offsets, axis), solve.geometry)
         try:
-            return collected(batch.run(read_scene if simulating else stored, work, write, tuple))
+            return collected(batch.run(read, work, write, tuple))
         except BatchError as error:
             error.results = [collected(error.results)] if error.results else []
             raise

@@ -46,7 +46,11 @@ class Views:
 def _response(source: Source, camera: CASSI) -> np.ndarray:
     """(C, L), from a table with a row for each band, or with rows that start with a wavelength, or its transpose."""
     table = np.atleast_2d(read_table(source))
+    if not np.isfinite(table).all():
+        raise ValueError(f"{source}: expected a finite response, got NaN or infinity")
     rows = table.T if table.shape[1] > len(table) and len(table) != camera.bands else table
+    if rows[:, -1].min() >= 100 > rows[:, 0].min():  # the wavelengths come last
+        rows = np.roll(rows, 1, 1)
     first = rows[:, 0]
     steps = np.diff(first)
     is_ordered = rows.shape[1] > 1 and ((steps > 0).all() or (steps < 0).all())

@@ -83,6 +83,11 @@ def test_a_response_in_any_layout(cameras, table):
     np.testing.assert_allclose(np.load("y_side.npy"), seen(cameras[2])[0].transpose(1, 2, 0), atol=1e-4)
 
 
+def test_a_response_with_a_bad_first_row_is_refused(refused, cameras):
+    Path("bad.csv").write_text(Path("rgb.csv").read_text().replace(",0.000000000000000000e+00,", ",n/a,", 1))
+    assert "line 2" in refused("simulate scenes/a.mat --mask m1.npy --response bad.csv --out y.npy")
+
+
 def test_side_images_as_cameras_save_them(rng):
     images = rng.integers(0, 60000, (2, 9, 11, 3), "u2")
     Path("deep.png").write_bytes(imagecodecs.png_encode(np.dstack([images[0], images[0, ..., :1]])))
