@@ -30,9 +30,9 @@ class LightPath:
     """
 
     def __init__(self, optics: Optics, offsets: Sequence[float], vertical: bool) -> None:
-        slope, none = math.tan(math.radians(optics.tilt or 0)), [0.0] * len(offsets)
+        slope, middle, none = math.tan(math.radians(optics.tilt or 0)), max(offsets) / 2, [0.0] * len(offsets)
         blur_across, blur_along = optics.blur or (0.0, 0.0)
-        across = _taps([slope * (offset - max(offsets) / 2) for offset in offsets], blur_across, none)
+        across = _taps([slope * (offset - middle) for offset in offsets], blur_across, none)
         along = _taps([offset - (optics.cut or 0) for offset in offsets], blur_along, optics.band_width or none)
         rows, columns = (along, across) if vertical else (across, along)
         gains = optics.response or [1.0] * len(offsets)
