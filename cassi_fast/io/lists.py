@@ -68,7 +68,7 @@ def read_table(source: Source) -> np.ndarray:
     text = data.decode("utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig", "replace")
     lines = list(enumerate(re.split(r"\r*\n|\r", text), 1))
     # A row that starts with a number is no heading, whatever else it holds.
-    row = r'[-+.,;"\s\d]*\d[-+.,;"\s\deE]*|\s*"?\d+\.?\d*"?[,;\t].*'
+    row = r'[-+.,;"\s\d]*\d[-+.,;"\s\deE]*|\s*"?\d[-+.\deE]*"?[,;\t].*'
     numeric = [number for number, line in lines if re.fullmatch(row, line)]
     if not numeric:
         raise ValueError(f"{path}: expected rows of numbers, got none")
