@@ -126,15 +126,15 @@ STREAMED = {
 
 @pytest.mark.parametrize("name", [*STREAMED, "old.mat"])
 def test_stacks_are_read_a_frame_at_a_time(rng, name):
-    frames = rng.integers(0, 4096, (100, 90, 200), "u2")
+    frames = rng.integers(0, 4096, (40, 200, 400), "u2")
     STREAMED.get(name, lambda path, frames: scipy.io.savemat(path, {"meas": frames.transpose(1, 2, 0)}))(name, frames)
-    recording = frames_in(name, lambda shape: shape == (90, 200))
+    recording = frames_in(name, lambda shape: shape == (200, 400))
     tracemalloc.start()
-    for index in (*range(40, 100), 3):
+    for index in (*range(15, 40), 3):
         np.testing.assert_array_equal(recording.read(index), frames[index])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert recording.count == 100 and (peak < frames.nbytes / 2 or name not in STREAMED)
+    assert recording.count == 40 and (peak < frames.nbytes / 2 or name not in STREAMED)
 
 
 @pytest.mark.parametrize("temporal", [False, True])
