@@ -37,25 +37,42 @@ class Canvas:
     def __init__(self, camera: CASSI, like: Tensor) -> None:
         self._transposed, self._like = camera.axis == "height", like
         self._size = camera.scene_shape[:: -1 if self._transposed else 1]
-        self._margins = 0, -self._size[1] % 2**LEVELS, 0, -self._size[0] % 2**LEVELS
+        rows, columns = (-size % 2**LEVELS for size in camera.scene_shape)
+        self._margins = 0, columns, 0, rows
         apart = KNOTS_APART[0], max(KNOTS_APART[1], max(camera.offsets))
         self._knots = [max(1, round(size / distance)) for size, distance in zip(self._size, apart, strict=True)]
-        whole = [size + margin for size, margin in zip(self._size, self._margins[::-2], strict=True)]
+        whole = [size + -size % 2**LEVELS for size in self._size]
         self.grid = Grid(self._tents(0, whole[0], 0), self._tents(1, whole[1], 0), False)
 
+    def turned(self, planes: Tensor) -> Tensor:
+        """From the scene's orientation to the canvas's, or back."""
+        return planes.mT if self._transposed else planes
+
+    def padded(self, images: Tensor) -> Tensor:
+        """Images of the scene or of a detector, with the margin."""
+        return pad(images, self._margins) if any(self._margins) else images
+
+    def camera_for(self, camera: CASSI) -> CASSI:
+        """The camera for the scene with its margin, where the mask is shut."""
+        if not any(self._margins):
+            return camera
+        mask = self.padded(camera.window_mask())
+        return camera.with_mask(camera.shear(mask) if camera.sheared else mask)
+
     def from_scene(self, planes: Tensor) -> Tensor:
-        planes = planes.mT if self._transposed else planes
-        return pad(planes, self._margins) if any(self._margins) else planes
+        return self.turned(self.padded(planes))
 
     def to_scene(self, planes: Tensor) -> Tensor:
-        planes = planes[..., : self._size[0], : self._size[1]] if any(self._margins) else planes
-        return planes.mT if self._transposed else planes
+        return self.turned(planes[..., : self._size[0], : self._size[1]])
 
     def grid_for(self, camera: CASSI, shape: Sequence[int]) -> Grid:
         """The same knots over frames of that ``shape``, whose rows run along their camera's dispersion."""
         turned = (camera.axis == "height") != self._transposed
         axes = zip((1, 0) if turned else (0, 1), shape, strict=True)
-        down, along = (self._tents(axis, length, (length - self._size[axis]) / 2) for axis, length in axes)
+        down, along = (
+            self._tents(axis, length, (length - len((self.grid.down, self.grid.along)[axis])) / 2)
+            for axis, length in axes
+        )
         return Grid(down, along, turned)
 
     def _tents(self, axis: int, length: int, first: float) -> Tensor:

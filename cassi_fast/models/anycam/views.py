@@ -46,11 +46,12 @@ class Shot:
     """
 
     def __init__(self, y: Tensor, valid: Tensor, camera: CASSI, canvas: Canvas, cosines: Tensor) -> None:
-        self._camera, self.canvas = camera, canvas
+        self._camera, self.canvas = canvas.camera_for(camera), canvas
+        y, valid = canvas.padded(y), canvas.padded(valid)
         self.y, self.valid = self._turned(y), self._turned(valid)
         self.grid = canvas.grid_for(camera, self.y.shape[1:])
-        cover = camera.adjoint(valid)
-        self.cover = canvas.from_scene(cover)
+        self.cover = self.spread(self.valid)
+        cover = canvas.to_scene(self.cover)
         energies = torch.linalg.vector_norm(cover, dim=(2, 3)).square()
         self.open_level = (energies.sum(1) / cover.sum((1, 2, 3)).clamp_min(TINY)).clamp_min(TINY)
         steady, likeness = _pattern(
@@ -79,10 +80,10 @@ class Shot:
             self._windows.append(steady * window / window.mean())
 
     def measure(self, cube: Tensor) -> Tensor:
-        return self._turned(self._camera(self.canvas.to_scene(cube)))
+        return self._turned(self._camera(self.canvas.turned(cube)))
 
     def spread(self, image: Tensor) -> Tensor:
-        return self.canvas.from_scene(self._camera.adjoint(self._turned(image)))
+        return self.canvas.turned(self._camera.adjoint(self._turned(image)))
 
     def whitening(self, shares: Tensor, floor: Tensor) -> Tensor:
         """One over the frame's power spectrum, if the scene's errors have these ``shares`` (B, 1 + LEVELS, K)."""
