@@ -47,7 +47,7 @@ def main(folder: str, method: str | None = None) -> None:
     data, generator = Path(folder), torch.Generator().manual_seed(0)
     choice: dict[str, Any] = {"weights" if method and Path(method).is_file() else "method": method}
     paths = cf.io.find_cubes(data / "cave-validation")
-    scenes = [cf.io.read_cube(path, wavelengths=CAVE).normalised().cropped(MIDDLE) for path in paths]
+    scenes = [cf.io.read_cube(path, wavelengths=CAVE.tolist()).normalised().cropped(MIDDLE) for path in paths]
     print(f"{'PSNR in dB':30}{'mean':>7}   {', '.join(path.stem for path in paths)}")
     for name, camera, wavelengths, photons in cases(data):
         truth = torch.from_numpy(np.stack([scene.resampled(wavelengths).data for scene in scenes]))

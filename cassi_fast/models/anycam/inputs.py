@@ -52,8 +52,9 @@ class Inputs:
             if isinstance(view, CASSI):
                 self.shots.append(Shot(self.in_units(image[:, None])[:, 0], kept, view, self.canvas, self.cosines))
             else:
-                planes = map(self.canvas.from_scene, (self.in_units(image), kept))
-                self.sides.append(SideImage(*planes, torch.atleast_2d(view.response).to(like)))
+                assert view.response is not None
+                image, kept = map(self.canvas.from_scene, (self.in_units(image), kept))
+                self.sides.append(SideImage(image, kept, torch.atleast_2d(view.response).to(like)))
 
         light, weight = (self.canvas.from_scene(first.adjoint(image).mean(1, keepdim=True)) for image in (frame, flat))
         slack = 0.01 * weight.mean((2, 3), keepdim=True) + TINY

@@ -46,7 +46,7 @@ def window_of(mask: Tensor, size: Size, random: Generator) -> Tensor:
 
 
 def measured_mask(masks: Sequence[Tensor], size: Size, random: Generator) -> Tensor:
-    window = window_of(masks[random.integers(len(masks))], size, random)
+    window = window_of(masks[int(random.integers(len(masks)))], size, random)
     return window.flip([axis for axis in (1, 2) if random.random() < 0.5])
 
 
@@ -91,7 +91,7 @@ def random_optics(offsets: Sequence[float], random: Generator) -> dict[str, Any]
 def random_side_camera(bands: int, random: Generator) -> SideCamera:
     position = np.linspace(0, 1, bands)
     if random.random() < 0.25:
-        centres, widths = random.uniform(0.3, 0.7, (1, 1)), log_uniform(random, 0.3, 3)
+        centres, widths = random.uniform(0.3, 0.7, (1, 1)), np.full((1, 1), log_uniform(random, 0.3, 3))
     else:
         centres = random.normal([[0.78], [0.47], [0.15]], 0.06)
         widths = random.uniform(0.08, 0.2, (3, 1))

@@ -29,7 +29,8 @@ def miscalibrated(truth: Tensor, camera: CASSI, random: Generator) -> Frame:
     y = camera.with_mask(actual[None])(truth)[None]
     # Some of the spectrum lands beside its place.
     along = 1 if camera.axis == "height" else 2
-    astray = torch.linspace(*random.normal(0, 0.3 * severity, 2), camera.bands)[:, None, None]
+    first, last = random.normal(0, 0.3 * severity, 2)
+    astray = torch.linspace(first, last, camera.bands)[:, None, None]
     beside = camera.with_mask(actual[None])(truth * astray)[None]
     y = y + (beside.roll(1, along) - beside.roll(-1, along)) / 2
     if random.random() < 0.75:

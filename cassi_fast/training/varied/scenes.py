@@ -20,8 +20,8 @@ SRGB_GAMMA = 2.2
 
 def blurred(images: Tensor, sigma: float) -> Tensor:
     """A Gaussian blur of planes (C, H, W), by at most a pixel or so."""
-    taps = torch.exp(-0.5 * (torch.arange(-2, 3) / sigma) ** 2)
-    taps = (taps / taps.sum()).tolist()
+    bell = torch.exp(-0.5 * (torch.arange(-2, 3) / sigma) ** 2)
+    taps = (bell / bell.sum()).tolist()
     padded = F.pad(images, (2, 2, 2, 2), mode="replicate")
     for axis in (1, 2):
         parts = [padded.narrow(axis, start, images.shape[axis]) for start in range(5)]
@@ -90,7 +90,7 @@ def a_moment_before(cubes: Tensor, random: Generator) -> Tensor:
 
 def _busy_crop(scenes: Sequence[Scene], size: Size, random: Generator) -> Tensor:
     """The busiest of a few crops, at full or half size. Studio scenes are mostly backdrop, which teaches little."""
-    cube = scenes[random.integers(len(scenes))].array()
+    cube = scenes[int(random.integers(len(scenes)))].array()
     if random.random() < 0.5:
         cube = cube.swapaxes(1, 2)
     fits = min(cube.shape[1] // size[0], cube.shape[2] // size[1])
@@ -107,8 +107,8 @@ def _resampled(cube: Tensor, spectra: Spectra, random: Generator, positions: np.
     bands = len(spectra.position)
     if positions is None or random.random() < 0.2:
         whole = random.random() < 0.4
-        ends = (0, 1) if whole else (random.uniform(0, 0.3), random.uniform(0.65, 1))
-        positions = np.linspace(*ends, bands)[:: random.choice((1, -1), p=(0.85, 0.15))]
+        first, last = (0, 1) if whole else (random.uniform(0, 0.3), random.uniform(0.65, 1))
+        positions = np.linspace(first, last, bands)[:: random.choice((1, -1), p=(0.85, 0.15))]
     order = min(1 if bands <= len(cube) else 3, len(cube) - 1)
     matrix = make_interp_spline(np.linspace(0, 1, len(cube)), np.eye(len(cube)), k=order)(positions)
     return _mixed(matrix * spectra.tint(random, 0.4 * random.random() ** 2)[:, None], cube)
@@ -156,7 +156,7 @@ def _smooth(spectra: Spectra, size: Size, random: Generator) -> Tensor:
 
 def _roughness(spectra: Spectra, random: Generator) -> np.ndarray:
     """A gain that jumps from band to band, or from knot to knot if the bands are many."""
-    knots = min(len(spectra.position), random.integers(8, 40))
+    knots = min(len(spectra.position), int(random.integers(8, 40)))
     gains = random.normal(0, log_uniform(random, 0.03, 0.5), knots)
     return np.exp(np.interp(spectra.position, np.linspace(0, 1, knots), gains))
 
