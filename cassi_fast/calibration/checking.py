@@ -127,9 +127,7 @@ def _is_suspicious(look: Trial, given: Fit, slopes: dict[str, Tensor]) -> bool:
     }
     is_sharper = max(gains.values()) > SHARPER * abs(likeness)
     names = [*(name for name in gains if gains[name] > 0), "along", "pedestal"]
-    if promise(given.errors, [*slopes.values()]) > 1.5 * PROMISING:  # more slopes promise more by chance
-        names = [*gains, "along", "pedestal"]
-    elif not is_sharper and promise(given.errors, [slopes[name] for name in names]) < PROMISING:
+    if not is_sharper and promise(given.errors, [slopes[name] for name in names]) < PROMISING:
         return False
     step = direction(look, given, names)
     gained = gain(given.errors, look.errors(moved(given.correction, step)))

@@ -55,6 +55,7 @@ def reconstruct(
     device: o.Device = None,
     precision: o.Precision = None,
     wait: o.Wait = False,
+    despike: Annotated[bool, o.option(o.RAW, "Leave out hot and dead pixels, or keep every pixel.")] = True,
     check: Annotated[
         bool, o.option(o.CAMERA, "Check the camera against the frames and correct it, or take it as given.")
     ] = True,

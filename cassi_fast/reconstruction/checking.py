@@ -18,9 +18,9 @@ class Checker:
     Without ``optics``, a blur or tilt that it finds goes into the mask. Corrections are logged at that ``level``.
     """
 
-    def __init__(self, check: Check, *, sequence: bool, optics: bool, level: int) -> None:
+    def __init__(self, check: Check, *, despike: bool, sequence: bool, optics: bool, level: int) -> None:
         self._check, self._sequence, self._optics, self._level = check, sequence, optics, level
-        self._known = Correction()
+        self._despike, self._known = despike, Correction()
         self._settled: Finding | None = None
 
     def restart(self) -> None:
@@ -31,7 +31,7 @@ class Checker:
         if not isinstance(camera := view.camera, CASSI):
             return view, None
         finding = self._settled
-        y, valid = without_bad_pixels(view.y, view.valid, camera)
+        y, valid = without_bad_pixels(view.y, view.valid, camera) if self._despike else (view.y, view.valid)
         if self._check and finding is None:
             finding = check_camera(y[0], valid[0], camera, self._known)
             self._settled = finding if self._sequence else None

@@ -74,6 +74,7 @@ class Reconstructor:
             `CameraMismatch` if it does not belong to the frame. By default that is done unless a method, or weights of
             another network than "anycam", are named. With "once", optics that one frame has shown are kept for all
             later ones that they fit.
+        despike: whether to leave out each frame's hot and dead pixels. A lone point of one band looks like one.
         sequence: whether the frames, within a batch and from call to call, are one recording. The camera is then
             checked against the first of them only.
         temporal: such a sequence, in which each frame also builds on the cube of the last, unless there is a cut.
@@ -96,6 +97,7 @@ class Reconstructor:
         weights: Weights | None = None,
         stages: int | None = None,
         check: Check = None,
+        despike: bool = True,
         sequence: bool = False,
         temporal: bool = False,
         device: torch.device | str | None = None,
@@ -122,14 +124,16 @@ class Reconstructor:
         checks, sequence = is_default if check is None else check, sequence or temporal
         level = logging.WARNING if check is None else logging.INFO  # nobody asked for a correction
         optics = self._runner.takes_optics
-        self._checkers = [Checker(checks, sequence=sequence, optics=optics, level=level) for _ in self._cameras]
+        self._checkers = [
+            Checker(checks, despike=despike, sequence=sequence, optics=optics, level=level) for _ in self._cameras
+        ]
         self._aligner = Aligner(trusted=check is False, remembers=sequence or check == "once")
         self._follower = Follower()
         self._together = 1 if checks or others or temporal else self._runner.frames_at_once(self.device)
         self.reports: list[Report] = []
         chosen: dict[str, Any] = {"method": method, "weights": None if weights is None else self.model, "check": check}
         chosen |= {"sequence": sequence, "temporal": temporal, "precision": precision, "device": self.device}
-        self._arguments = {"camera": camera, **chosen, **options}
+        self._arguments = {"camera": camera, "despike": despike, **chosen, **options}
 
     @property
     def methods_used(self) -> list[str]:

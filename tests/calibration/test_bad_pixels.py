@@ -85,3 +85,11 @@ def test_a_star_stays_when_hot_pixels_go():
         (torch.tensor([7, 60]), torch.tensor([9, 50])), y.new_ones(1) > 0
     )
     assert torch.equal(found(y + 5 * hot, camera), hot)
+
+
+def test_a_point_of_one_band_is_kept_on_request():
+    camera = CAMERAS["fine"]()
+    y = camera(patchwork(28, SIZE, SIZE) + 30 * one_point(camera) * (torch.arange(28) == 9)[:, None, None])
+    for despike in (True, False):
+        cube = cf.reconstruct(y, camera, method="gap-tv", iterations=30, despike=despike)
+        assert (camera(cube).max() < y.max() / 2) == despike

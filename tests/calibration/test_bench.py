@@ -57,7 +57,8 @@ def test_raw_files_through_the_two_commands_come_within_2_db_of_the_true_camera(
     camera, cube = cf.load("rig.safetensors"), cf.io.read_cube("cube.mat")
     truth = true_camera(rig, camera.wavelengths)
     best = psnr(cf.reconstruct(frame, truth, check=False), rig, truth, scene)
-    assert psnr(cube.data, rig, camera, scene) > best - 2 > 20
+    assert psnr(cube.data, rig, camera, scene) > best - 2
+    assert psnr(cf.reconstruct(frame, camera, method="spectral-tv"), rig, camera, scene) > 22  # and both are good
     assert cube.wavelengths == camera.wavelengths and (tmp_path / "rig.png").exists()
 
     assert np.ptp(corners(rig, camera), axis=0).max() < 0.1  # the curve and the tilt
