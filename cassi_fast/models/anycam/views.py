@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from scipy.fft import next_fast_len
 from torch import Tensor
 
 from cassi_fast.physics.camera import CASSI
@@ -60,6 +59,8 @@ class Shot:
         extent = max(camera.offsets)
         sizes = [torch.full_like(steady, math.log(size)) for size in (camera.bands / 28, (extent + 5) / 50)]
         self.traits = torch.cat([*sizes, (2 * steady + 0.01).log(), 2 * likeness - 1], 1)
+
+        from scipy.fft import next_fast_len  # the other networks run without SciPy
 
         rows, columns = self.y.shape[1:]
         self._size = next_fast_len(rows + 6), next_fast_len(columns + math.ceil(extent / 3), real=True)
