@@ -30,12 +30,16 @@ class Default(Runner):
 
     def __init__(self, usual: Runner, rival: GAPTV) -> None:
         self._usual, self._rival = usual, TrainingFree(rival)
+        self._last = usual
         self.method, self.model, self.steps = usual.method, usual.model, usual.steps
 
     def __call__(
         self, views: Sequence[View], start: Tensor | None = None, progress: Progress | None = None
     ) -> tuple[Tensor, str]:
-        cube, method = self._usual(views, start, progress)
+        if start is not None:  # the scene is that of the last frame
+            return self._last(views, start, progress)
+        self._last = self._usual
+        cube, method = self._usual(views, None, progress)
         camera, y, valid = view = views[0]
         misses = (camera(cube) - y).mul_(valid).square_()
         # The rows that the cube explains worst are quick to try, and only if it loses there is the whole frame tried.
@@ -47,6 +51,7 @@ class Default(Runner):
             return cube, method
         del cube
         log.warning("%s predicts a frame better than %s does, and takes its place", self._rival.method, method)
+        self._last = self._rival
         return self._rival(views)
 
     def _loses(self, view: View, misses: Tensor) -> bool:
