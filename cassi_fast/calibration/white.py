@@ -101,6 +101,8 @@ def _in_bands(table: np.ndarray, camera: CASSI) -> np.ndarray:
     """Each band gets the light up to half way to its neighbours, so a narrow peak between two of them is not lost."""
     if camera.wavelengths is None or camera.bands < 2:
         raise ValueError("expected a camera with known wavelengths to go with a lamp's spectrum, got none")
+    if (np.diff(table[:, 0]) < 0).any() and (np.diff(table[:, 0]) > 0).any():
+        raise ValueError("expected a lamp's wavelengths in order in its first column, got numbers that rise and fall")
     table = table[table[:, 0].argsort()]
     known, power, centres = np.array(in_nanometres(table[:, 0])), table[:, 1], np.sort(camera.wavelengths)
     if centres[0] < known[0] - 1 or centres[-1] > known[-1] + 1:

@@ -74,6 +74,8 @@ def read_table(source: Source) -> np.ndarray:
         raise ValueError(f"{path}: expected rows of numbers, got none")
     rows: list[tuple[float, ...]] = []
     for number, line in lines[numeric[0] - 1 : numeric[-1]]:
+        if not line.strip(',;" \t'):
+            continue
         try:
             rows.append(parse_numbers(line))
         except ValueError:

@@ -179,6 +179,8 @@ def test_a_lamp_is_folded_into_the_camera(given):
         "table": {"lamp": np.c_[fine, lamp(fine)]},
         "gains": {"lamp": lamp(wavelengths)},
     }
+    with pytest.raises(ValueError, match="in its first column"):
+        cf.calibrate(camera=camera, lamp=np.c_[lamp(fine), fine])
     y = camera(gains * scene)
     divided = cf.metrics.psnr(cf.reconstruct(y, camera, method="spectral-tv") / gains, scene)
     for optics in (True, False):
@@ -190,7 +192,7 @@ def test_a_lamp_is_folded_into_the_camera(given):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        ("450,0.5\n460,1e-1\n", "utf-8"),
+        ("450,0.5\n,\n460,1e-1\n", "utf-8"),
         ('"nm";"power"\r\n"450";"0.5"\r\n"460";"0.1"\r\n', "utf-8-sig"),
         ("Integration: 5 µs\n>>>Begin<<<\n450\t0.5\n460\t0.1\n>>>End<<<\n", "latin-1"),
         ("nm\tpower\r\n450\t0.5\r\n460\t0.1\r\n", "utf-16"),
