@@ -67,7 +67,7 @@ class Default(Runner):
 
         rival, seen = error(self._rival), misses[valid].mean()
         to_beat = rival if rival < EXACT * y[valid].square().mean() else rival / CLEARLY
-        return bool(to_beat < UNSEEN * seen and (to_beat < seen or to_beat < error(self._usual)))
+        return bool(to_beat < UNSEEN * seen and to_beat < error(self._usual))
 
 
 def _patches(shape: Sequence[int]) -> Tensor:

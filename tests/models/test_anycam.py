@@ -50,7 +50,7 @@ def test_the_data_step_tends_to_the_posterior_mean_of_two_shots(model):
     residuals = [(shot.y - shot.measure(mixed(belief.mean, basis))) * shot.valid for shot in inputs.shots]
     weighed = [model.data_step._weighed(*pair, belief, like) for pair in zip(inputs.shots, residuals, strict=True)]
     whiteners, variances, _ = zip(*weighed, strict=True)
-    found = conjugate_gradients(belief, basis, residuals, variances, whiteners, 200)[0]
+    found = conjugate_gradients(belief, basis, residuals, variances, whiteners, 200, 1e9 * belief.trace)[0]
 
     a, noise = matrix_of(measured, belief.mean.shape), torch.cat([variance.flatten() for variance in variances])
     dual = torch.linalg.solve(a @ covariance @ a.T + noise.diag(), torch.cat([r.flatten() for r in residuals]))

@@ -29,6 +29,12 @@ def mixed(planes: Tensor, matrix: Tensor) -> Tensor:
     return steps.convolve(planes, matrix)
 
 
+@fused
+def lifted(components: Tensor, depth: Tensor, basis: Tensor, analysis: Tensor) -> Tensor:
+    """Without the negative light beyond ``depth``. Bright and negative specks could otherwise cancel, and grow."""
+    return components + steps.convolve(steps.relu(-depth - steps.convolve(components, basis)), analysis)
+
+
 @torch.no_grad()
 def refitted(
     basis: Tensor, belief: Belief, residuals: Sequence[Tensor], whiteners: Sequence[Whitener]

@@ -14,6 +14,8 @@ from .noise import NoiseEstimator
 from .solving import conjugate_gradients
 from .views import TINY, Shot, SideImage, Whitener, mean_of
 
+REACH = 6  # times its variance; one pixel in ten thousand wants to move half as far
+
 
 class Estimate(NamedTuple):
     components: Tensor  # (B, K, H, W)
@@ -56,7 +58,8 @@ class DataStep(nn.Module):
         if refits and basis.shape[1] > basis.shape[2]:
             basis, explained = refitted(basis, belief, residuals, whiteners)
             residuals = [residual - part for residual, part in zip(residuals, explained, strict=True)]
-        components, pull, moved = conjugate_gradients(belief, basis, residuals, variances, whiteners, iterations)
+        reach = REACH * trace + 1e-6
+        components, pull, moved = conjugate_gradients(belief, basis, residuals, variances, whiteners, iterations, reach)
         if sides:
             moved = moved + (trace - belief.trace).clamp_min(0)
         return Estimate(components, pull, moved, basis, torch.cat([torch.stack(noises).mean(0), side_noise], 1))

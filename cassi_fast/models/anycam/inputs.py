@@ -45,6 +45,7 @@ class Inputs:
         self.canvas, self.cosines = Canvas(first, like), cosines(first.bands, components, like)
 
         frame, usable, _ = views[0]
+        self.analysis = (self.cosines.T / first.bands).repeat(len(frame), 1, 1)
         flat = first(like.new_ones(()).expand(len(frame), first.bands, *first.scene_shape)) * usable
         self.unit = (level_of(frame, usable) * mean_of(usable) / mean_of(flat).clamp_min(TINY)).view(-1, 1, 1, 1)
         self.shots, self.sides = [], []

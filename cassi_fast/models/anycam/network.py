@@ -10,7 +10,7 @@ from torch.nn.functional import pad, silu
 from cassi_fast.models.inputs import checked_truth
 from cassi_fast.models.interface import Network
 
-from .basis import mixed
+from .basis import lifted, mixed
 from .belief import SPREADS, Doubts, Profiles
 from .config import AnyCamConfig
 from .data_step import DataStep
@@ -82,7 +82,7 @@ class AnyCam(Network):
         cube, halfway = self._unfold(inputs, start)
         truth = inputs.in_units(checked_truth(truth, cube, None))
         floor = BEST_ERROR * mean_of(truth.square()) + TINY
-        errors = cube - truth, inputs.canvas.to_scene(halfway) - _components(truth, inputs)
+        errors = cube - truth, inputs.canvas.to_scene(halfway) - mixed(truth, inputs.analysis)
         last, middle = ((mean_of(error.square()) + floor).log().mean() for error in errors)
         return last + HALFWAY_WEIGHT * middle
 
@@ -106,12 +106,13 @@ class AnyCam(Network):
             belief = self.profiles.belief(*self._first_guess(inputs, start), present, context)
             basis = inputs.cosines.repeat(len(context), 1, 1)
             estimate = self.data_step(belief, basis, *views, context, iterations + 1, refits=start is not None)
-            memory, halfway = None, belief.mean
+            memory, halfway, depth = None, belief.mean, 0.2 * (inputs.grey + DARK)
             for stage in range(first, config.stages):
                 context = silu(setting + places[stage + 1] + self.noise(estimate.noise))
                 denoiser = self.denoisers[stage * config.denoisers // config.stages]
                 maps = belief.trace, inputs.coverage, inputs.grey
                 mean, doubts, memory = denoiser(*estimate[:3], *maps, memory, present, context, precision)
+                mean = lifted(mean, depth, estimate.basis, inputs.analysis)
                 belief = self.profiles.belief(mean, doubts, present, context)
                 estimate = self.data_step(belief, estimate.basis, *views, context, iterations, refits=stage > 0)
                 halfway = mean if stage == max(first, config.stages // 2 - 1) else halfway
@@ -123,11 +124,7 @@ class AnyCam(Network):
         else:
             like = inputs.canvas.to_scene(inputs.shots[0].cover)
             start = inputs.in_units(checked_truth(start, like, None, "start"))
-            mean, size = inputs.canvas.from_scene(_components(start, inputs)), 0.15
+            mean, size = inputs.canvas.from_scene(mixed(start, inputs.analysis)), 0.15
         light = mean[:, :1].abs()
         sizes = (size * (light + DARK)).repeat(1, SPREADS + 1, 1, 1)
         return mean, Doubts(sizes, (size / 6 * mean,), (size / 6 * light).square())
-
-
-def _components(cube: Tensor, inputs: Inputs) -> Tensor:
-    return mixed(cube, (inputs.cosines.T / len(inputs.cosines)).repeat(len(cube), 1, 1))

@@ -12,7 +12,10 @@ CELL = 8, 16  # pixels; the noise is judged over 3 × 3 of them, since a rig's f
 
 
 class NoiseEstimator(nn.Module):
-    """Gives each pixel's variance: shot noise, read noise, and shares of its doubt and of its own squared residual."""
+    """Gives each pixel's variance: shot noise, read noise, and shares of its doubt and of the light that it lacks.
+
+    A pixel that is too dark may be dead. One that is too bright may show a star, and is believed.
+    """
 
     def __init__(self, context: int) -> None:
         super().__init__()
@@ -42,7 +45,7 @@ class NoiseEstimator(nn.Module):
         shot, read, doubted, outlying = interpolate(shares, y.shape[1:], mode="bilinear").unbind(1)
         power = usual.exp()[..., 0]
         variance = torch.addcmul(read, shot, light) * (power * level * level)
-        variance = torch.addcmul(variance, outlying, residual.detach().square())
+        variance = torch.addcmul(variance, outlying, residual.detach().clamp_max(0).square())
         noise = (shares[:, :2].sum(1) * power + 1e-7).log().mean((1, 2))
         return torch.addcmul(variance, doubted + 1e-4, doubt), (noise[:, None] / 4 + 2).clamp(-LIMIT, LIMIT)
 

@@ -20,11 +20,13 @@ def conjugate_gradients(
     variances: Sequence[Tensor],
     whiteners: Sequence[Whitener],
     iterations: int,
+    reach: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Towards mean + Σ Aᵀ (A Σ Aᵀ + variances)⁻¹ residuals, where A is the basis and then the cameras.
 
     One step length for a whole frame would suit its dark ground and overshoot in a small, bright object. So the inner
     products are taken around each knot of a coarse grid. With a single knot this is the textbook method.
+    A pixel's squared move stays under ``reach``, so that a few iterations cannot make a speck that then grows.
     Returns the components, the pull on them and the squared distance that they have moved.
     """
     analysis, grid = basis.mT.contiguous(), whiteners[0].shot.canvas.grid
@@ -53,7 +55,7 @@ def conjugate_gradients(
             before, energy = energy + TINY, _steadied(dot(residuals, whitened))
             kept = (own.ratio(energy, before) for own in grids)
             directions = [torch.addcmul(*parts) for parts in zip(whitened, kept, directions, strict=True)]
-    return _arrival(belief.mean, legs)
+    return _arrival(belief.mean, reach, legs)
 
 
 def _steadied(sums: Tensor) -> Tensor:
@@ -74,8 +76,11 @@ def _cube(move: Tensor, length: Tensor, basis: Tensor) -> Tensor:
 
 
 @fused
-def _arrival(start: Tensor, legs: list[tuple[Tensor, Tensor, Tensor]]) -> tuple[Tensor, Tensor, Tensor]:
+def _arrival(start: Tensor, reach: Tensor, legs: list[tuple[Tensor, Tensor, Tensor]]) -> tuple[Tensor, Tensor, Tensor]:
     pulls = [pull * length for pull, _, length in legs]
     moves = [move * length for _, move, length in legs]
     move = sum(moves[1:], moves[0])
-    return start + move, sum(pulls[1:], pulls[0]), steps.channel_dot(move, move)
+    moved = steps.channel_dot(move, move)
+    share = moved / reach
+    kept = steps.rsqrt(1 + share * share)
+    return start + move * kept.sqrt(), sum(pulls[1:], pulls[0]), moved * kept

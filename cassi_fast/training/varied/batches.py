@@ -146,7 +146,7 @@ def _views(truth: Tensor, rig: Sequence[CASSI | SideCamera], photons: Photons, r
             if count:
                 y[sample] = frames.noisy(y[sample], count, random)
             if random.random() < 0.08:
-                y[sample] = frames.with_bad_pixels(y[sample], random)
+                y[sample] = frames.with_dead_pixels(y[sample], random)
             if random.random() < 0.15:
                 valid[sample] = frames.usable_pixels(y[sample], random)
         views.append(View(y, camera, valid))

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
@@ -22,17 +21,19 @@ def miscalibrated(truth: Tensor, camera: CASSI, random: Generator) -> Frame:
     """The lens and the bands' widths blur the scene with the mask, which the camera knows only in part. The mask and
     the dispersion are a little off, and some light strays."""
     mask = actual = camera.mask[0]
-    severity = random.random()
+    severity = random.random() ** 0.7
     for axis in (1, 2):
         actual = actual.lerp(actual.roll(int(random.choice((-1, 1))), axis), 0.35 * severity * random.random())
-    actual = actual * torch.from_numpy(random.normal(1, 0.08 * severity * random.random(), mask.shape[1:])).float()
+    gain = torch.from_numpy(random.normal(0, 0.25 * severity * random.random(), (2, *mask.shape[1:]))).float()
+    flaws = blurred(gain, random.uniform(0.4, 1.2))
+    actual = actual * (1 + flaws[0]).clamp_min(0)
     y = camera.with_mask(actual[None])(truth)[None]
-    # Some of the spectrum lands beside its place.
+    # What the mask's image is like, and where it lands, changes along the spectrum.
     along = 1 if camera.axis == "height" else 2
-    first, last = random.normal(0, 0.3 * severity, 2)
-    astray = torch.linspace(first, last, camera.bands)[:, None, None]
-    beside = camera.with_mask(actual[None])(truth * astray)[None]
-    y = y + (beside.roll(1, along) - beside.roll(-1, along)) / 2
+    slopes = [(actual.roll(1, axis) - actual.roll(-1, axis)) / 2 for axis in (1, 2)]
+    for change in *slopes, blurred(actual, 0.8) - actual, 2 * flaws[1] * actual:
+        first, last = random.normal(0, 0.35 * severity, 2)
+        y += camera.with_mask(change[None])(truth * torch.linspace(first, last, camera.bands)[:, None, None])
     if random.random() < 0.75:
         sigma, smear = random.uniform(0.3, 0.5 + 0.5 * severity), 0.5 * severity * random.random()
         y, seen = (_smeared(blurred(image, sigma), smear, along) for image in (y, mask))
@@ -64,11 +65,9 @@ def noisy(y: Tensor, photons: float, random: Generator) -> Tensor:
     return torch.from_numpy(counts / gain).float()
 
 
-def with_bad_pixels(y: Tensor, random: Generator) -> Tensor:
-    """Dead and warm ones that look too much like the scene's detail to be found beforehand."""
-    draw, share = torch.from_numpy(random.random(y.shape, np.float32)), log_uniform(random, 5e-4, 0.01)
-    warm = y + y.max() * random.uniform(0.05, 0.5) * (draw > 1 - share * random.random())
-    return warm.masked_fill(draw < share, 0)
+def with_dead_pixels(y: Tensor, random: Generator) -> Tensor:
+    """Many look too much like the scene's detail to be found beforehand."""
+    return y * torch.from_numpy(random.random(y.shape) > log_uniform(random, 5e-4, 0.01))
 
 
 def usable_pixels(y: Tensor, random: Generator) -> Tensor:
