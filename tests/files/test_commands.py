@@ -52,7 +52,7 @@ def test_simulate_reconstruct_evaluate(run, scene, mask, frame):
     run("simulate truth.mat --mask mask.npy --step 1 --out y.mat")
     np.testing.assert_allclose(read_frame("y.mat"), band_sum(scene, mask, 1), rtol=1e-5)
     said = run("reconstruct y.mat --mask mask.npy --out cube.hdr").out
-    assert "32 × 32 × 6 bands, step 1" in said and "spectral-tv" in said and Path("cube.png").exists()
+    assert "32 × 32 × 6 bands, step 1" in said and "anycam" in said and Path("cube.png").exists()
     cube = read_cube("cube.hdr")
     assert cube.wavelengths == WAVELENGTHS
 

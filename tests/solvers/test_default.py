@@ -132,12 +132,12 @@ def test_a_small_object_on_a_large_dark_ground_is_as_good_as_on_a_small_one(scen
     _, _, lit = scene
     mask, truth = cf.random_mask((320, 384)), torch.zeros(28, 320, 384)
     truth[:, 128:192, 144:240] = lit * DISC
-    scores = []
-    for rows, columns in (slice(None),) * 2, (slice(128, 192), slice(144, 240)):
-        camera, part = cf.CASSI(mask[rows, columns]), truth[:, rows, columns]
-        cube = cf.reconstruct(cf.add_noise(camera(part), photons=2000, read_noise=0.005), camera, method="anycam")
-        scores.append(relative_error(cube, part))
-    assert scores[0] < 1.3 * scores[1]
+    window = ..., slice(128, 192), slice(144, 240)
+    large, small = (
+        cf.reconstruct(cf.add_noise(camera(part), photons=2000, read_noise=0.005), camera, method="anycam")
+        for camera, part in ((cf.CASSI(mask), truth), (cf.CASSI(mask[window]), truth[window]))
+    )
+    assert relative_error(large[window], truth[window]) < 1.3 * relative_error(small, truth[window])
 
 
 @pytest.mark.parametrize(("share", "height"), [(0.005, 1.2), (3e-4, 1e4)])
