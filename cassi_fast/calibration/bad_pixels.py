@@ -25,6 +25,7 @@ USUAL = 14  # the rank in a cell of that deviation: one that so many pixels reac
 FAR = 4.0  # times the usual deviation, which makes 6 σ for Gaussian noise
 NEAR = 3  # bands or rows within which a pixel's companions lie
 ALIKE = 0.2  # the share of its deviation that a companion has
+MOST_NEEDED = 3  # companions
 PASSES = 6  # the hottest pixels hide milder ones
 
 log = logging.getLogger(__name__)
@@ -68,8 +69,12 @@ def _hot(y: Tensor, flat: Tensor, deviations: Tensor, usual: Tensor, camera: CAS
     in_column = _deviations(y, flat, range(1, NEAR + 1), 0)
     along = _around(in_column, rows, columns, _streak(camera))
     across = _around(deviations.T, columns, rows, range(1, NEAR + 1))
-    companions = torch.cat([along, across], 1) > torch.maximum(ALIKE * deviations[hot], 2 * usual[hot])[:, None]
-    hot[rows, columns] = companions.sum(1) < _beyond_chance(companions, y.numel())
+    around = torch.cat([along, across], 1)
+    companions = around > torch.maximum(ALIKE * deviations[hot], 2 * usual[hot])[:, None]
+    needed = _beyond_chance(companions, y.numel())
+    # Of many hot pixels some find faint companions in the scene's detail, but a streak outshines each of its pixels.
+    is_faint = (needed == MOST_NEEDED) & ((around * companions).sum(1) < 1.5 * deviations[hot])
+    hot[rows, columns] = (companions.sum(1) < needed) | is_faint
     hot &= (in_column > deviations / 2) | (in_column == 0)  # else it is its row that is dark
     # A narrow band that comes through a sparse mask lights lone pixels too, but in crowds.
     crowd = local_mean(hot.float(), 2 * CELL + 1, mode="constant")
@@ -134,4 +139,4 @@ def _beyond_chance(companions: Tensor, pixels: int) -> int:
     """How many companions no bad pixel is likely to have, if they are scattered as densely as those without any."""
     alone = int((~companions.any(1)).sum())
     expected = alone / pixels * companions.shape[1]
-    return next((count for count in (1, 2) if alone * expected**count / math.factorial(count) < 0.02), 3)
+    return next((count for count in (1, 2) if alone * expected**count / math.factorial(count) < 0.02), MOST_NEEDED)

@@ -13,17 +13,19 @@ from cassi_fast.solvers import GAPTV, Progress, View
 from .runners import Runner, TrainingFree
 
 STRIP, PATCH = 24, 3  # pixels
-CLEARLY = 0.5  # GAP-TV's squared error has to be under this share of the other method's,
-EXACT = 3e-5  # unless it is under this share of the frame's power, which only made-up scenes allow
-UNSEEN = 30.0  # a method's squared error at pixels that it was not shown is at most this many times that at the others
+UNEXPLAINED, EXPLAINED = 1e-2, 2e-5  # shares of the frame's power; ordinary frames leave something in between
+CLEARLY = 0.5  # the share of the other method's squared error that GAP-TV has to stay under,
+FAILED, ALIKE = 0.25, 0.02  # unless that leaves this share unexplained, or their cubes differ by less than this
 
 log = logging.getLogger(__name__)
 
 
 class Default(Runner):
-    """The ``usual`` method; but GAP-TV for a frame whose left-out pixels that predicts clearly better.
+    """The ``usual`` method; but GAP-TV for a frame whose left-out pixels that predicts better.
 
-    GAP-TV expects nothing of a spectrum and goes on to any precision, so it wins on some lasers and on made-up scenes.
+    GAP-TV expects nothing of a spectrum, so it can win where a laser stays unexplained. It also goes on to any
+    precision, so it can win on a made-up scene. Elsewhere it is not tried: behind a blur it can predict well from a
+    poor cube.
     """
 
     takes_views = takes_start = takes_optics = True
@@ -57,17 +59,15 @@ class Default(Runner):
     def _loses(self, view: View, misses: Tensor) -> bool:
         camera, y, valid = view
         hidden = valid & _patches(y.shape[1:]).to(y.device)
-        shown = valid & ~hidden
-        if not (hidden.any() and shown.any()):
+        shown, unexplained = valid & ~hidden, misses.sum() / y.square().sum()
+        if not ((unexplained < EXPLAINED or unexplained > UNEXPLAINED) and hidden.any() and shown.any()):
             return False
-
-        def error(runner: Runner) -> Tensor:
-            squares = (camera(runner([View(camera, y * shown, shown)])[0]) - y).square_()
-            return squares[hidden].mean().maximum(squares[shown].mean())
-
-        rival, seen = error(self._rival), misses[valid].mean()
-        to_beat = rival if rival < EXACT * y[valid].square().mean() else rival / CLEARLY
-        return bool(to_beat < UNSEEN * seen and to_beat < error(self._usual))
+        cubes = [runner([View(camera, y * shown, shown)])[0] for runner in (self._rival, self._usual)]
+        squares = [(camera(cube) - y).square_() for cube in cubes]
+        rival, usual = (part[hidden].mean().maximum(part[shown].mean()) for part in squares)
+        if unexplained > UNEXPLAINED:
+            return bool(rival <= (1 if unexplained > FAILED else CLEARLY) * usual)
+        return bool(rival < usual and cubes[0].dist(cubes[1]) < ALIKE * cubes[1].norm())
 
 
 def _patches(shape: Sequence[int]) -> Tensor:

@@ -1,5 +1,8 @@
 """AnyCam's parts against dense matrices and plain PyTorch. Its weights' quality is tested with the default."""
 
+from pathlib import Path
+
+import numpy as np
 import pytest
 import torch
 
@@ -148,3 +151,11 @@ def test_a_saved_model_gives_the_same_cube(model, tmp_path):
     y = camera(torch.rand(9, 8, 8))
     cf.save(model, tmp_path / "model.safetensors")
     assert torch.equal(cf.load(tmp_path / "model.safetensors")(y, camera), model(y, camera))
+
+
+def test_a_released_file_still_gives_the_output_that_it_was_saved_with():
+    """Users' fine-tuned files depend on every constant of the network, so a change needs a new setting."""
+    with np.load(Path(__file__).with_name("anycam_output.npz")) as stored:
+        y, mask, expected = (torch.from_numpy(stored[name]) for name in ("y", "mask", "output"))
+    model = cf.load(Path(__file__).with_name("anycam.safetensors")).double()
+    assert relative_error(model(y, cf.CASSI(mask, 6, 1.5)), expected) < 1e-6

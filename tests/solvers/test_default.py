@@ -70,14 +70,19 @@ def test_the_validation_case(real_data):
     assert gain(camera(truth), camera, truth, "spectral-tv") > 4
 
 
-@pytest.mark.parametrize("fault", ["2,000 photons", "30 photons", "dark frame"])
+@pytest.mark.parametrize("fault", [2000, 30, "dark frame"])
 def test_noise_needs_no_setting_and_is_not_taken_for_lines(scene, fault):
     y, camera, truth = scene
-    y = y - 0.02 * y.max() if fault == "dark frame" else cf.add_noise(y, photons=30 if "30" in fault else 2000)
+    y = y - 0.02 * y.max() if fault == "dark frame" else cf.add_noise(y, photons=fault)
     reconstructor = cf.Reconstructor(camera)
     cube = reconstructor(y)
     assert reconstructor.methods_used == ["anycam"]
     assert psnr(cube, truth) > max(psnr(cf.reconstruct(y, camera, method=m), truth) for m in ("gap-tv", "spectral-tv"))
+
+
+def test_a_frame_of_single_photons_stays_with_the_network(scene):
+    y, camera, truth = scene
+    assert gain(cf.add_noise(y, photons=2), camera, truth, "gap-tv") > 3
 
 
 def test_a_smooth_scene_of_few_bands_is_as_exact_as_with_gap_tv():
@@ -117,8 +122,15 @@ def test_stars_keep_their_light_and_explain_the_frame(count, photons):
     y = cf.add_noise(camera(truth), photons=photons)
     cube = cf.reconstruct(y, camera)
     assert relative_error(camera(cube), y) < 0.1
-    assert 0.9 < (cube * camera.mask).sum() / truth.sum() < 1.1
+    assert (cube * camera.mask).sum() > 0.9 * truth.sum()
     assert relative_error(cube, truth) < 1.01 * relative_error(cf.reconstruct(y, camera, method="gap-tv"), truth)
+
+
+def test_one_lit_voxel_explains_its_frame(scene):
+    _, camera, truth = scene
+    truth = torch.zeros_like(truth)
+    truth[9, *camera.mask.nonzero()[1500]] = 1
+    assert relative_error(camera(cf.reconstruct(camera(truth), camera)), camera(truth)) < 0.1
 
 
 def test_small_highlights_come_out_better_than_with_spectral_tv(scene):

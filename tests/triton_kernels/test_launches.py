@@ -16,7 +16,7 @@ def triton_backend():
 
 
 @pytest.mark.parametrize("training", [False, True])
-@pytest.mark.parametrize("network", ["ldm-dun", "lrdun"])
+@pytest.mark.parametrize("network", ["ldm-dun", "lrdun", "anycam"])
 def test_nothing_keeps_the_model_out_of_a_cuda_graph(network, training):
     launches = launches_of(1, torch.float32, training=training, size=16, stages=2, network=network)
     assert any(launch.kernel for launch in launches)
