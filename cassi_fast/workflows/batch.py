@@ -22,6 +22,15 @@ BAD_INPUT = (ValueError, OSError, MemoryError)
 log = logging.getLogger("cassi_fast.workflows")
 
 
+def _made_encodable(record: logging.LogRecord) -> bool:
+    """A file's name need not be UTF-8, but a log file has to be."""
+    record.msg, record.args = record.getMessage().encode(errors="backslashreplace").decode(), None
+    return True
+
+
+log.addFilter(_made_encodable)
+
+
 class BatchError(ValueError):
     """Some of many inputs failed. ``results`` are those of the rest, and ``failures`` has each bad input's error."""
 
