@@ -86,7 +86,7 @@ class Correction:
             return self.folded_into(camera)
         blurs = zip(camera.optics.blur or (0.0, 0.0), (self.spread_across, self.spread_along), strict=True)
         moved = replace(self, spread_across=0.0, spread_along=0.0).folded_into(camera)
-        return moved.with_optics(blur=[_blur_of(_spread_of(sigma) + spread) for sigma, spread in blurs])
+        return moved.replaced(blur=[_blur_of(_spread_of(sigma) + spread) for sigma, spread in blurs])
 
     def folded_into(self, camera: CASSI) -> CASSI:
         """`applied_to` for methods that take no optics: the blur acts on the mask, but not on the scene."""
@@ -165,7 +165,7 @@ def without_optics(camera: CASSI) -> CASSI:
     along = math.hypot(along, float(np.mean(optics.band_width or 0)) / math.sqrt(12))
     spreads = [min(_spread_of(sigma), WIDEST_SPREAD) for sigma in (across, along)]
     correction = Correction(tilt=optics.tilt or 0.0, spread_across=spreads[0], spread_along=spreads[1])
-    plain = correction.folded_into(camera.with_optics(blur=None, tilt=None, band_width=None, response=None))
+    plain = correction.folded_into(camera.replaced(blur=None, tilt=None, band_width=None, response=None))
     if optics.response is None:
         return plain
     return plain.replaced(mask=plain.mask * plain.mask.new_tensor(optics.response)[:, None, None])

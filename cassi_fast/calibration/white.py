@@ -38,7 +38,7 @@ class White(NamedTuple):
 
 def white_of(y: Tensor, valid: Tensor, camera: CASSI) -> White:
     """From the frame of a white target, which is one spectrum times a smooth shading."""
-    camera, weights = camera.with_optics(response=None), valid.float()
+    camera, weights = camera.replaced(response=None), valid.float()
     around = local_mean(weights).clamp_min(1e-3)
 
     def detail(image: Tensor) -> Tensor:
@@ -92,7 +92,7 @@ def under_lamp(camera: CASSI, lamp: np.ndarray) -> CASSI:
             f"wavelength and a power, got an array of shape {lamp.shape}"
         )
     response = lamp.clip(0) * (camera.optics.response or 1)  # a spectrometer's noise goes below zero
-    camera = camera.with_optics(response=response / response.max())
+    camera = camera.replaced(response=response / response.max())
     _warn_of_dim_bands(camera)
     return camera
 

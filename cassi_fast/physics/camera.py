@@ -220,12 +220,8 @@ class CASSI(nn.Module):
             camera.optics, camera._path = self.optics, self._path
         return camera
 
-    def with_optics(self, **changes: Any) -> "CASSI":
-        """This camera with another ``blur``, ``tilt``, ``band_width``, ``response`` or ``cut``. None removes one."""
-        return self.replaced(**changes)
-
     def replaced(self, **changes: Any) -> "CASSI":
-        """This camera with other values of any of its arguments."""
+        """This camera with other values of any of its arguments. None removes one of its optics."""
         held: dict[str, Any] = {"mask": self.mask, "blind": self.blind, "sensor": self.sensor}
         return CASSI(**self.settings() | held | changes)
 

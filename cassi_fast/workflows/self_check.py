@@ -31,7 +31,7 @@ def _camera(cube: Tensor, camera: CASSI) -> list[Tensor]:
     cube = cube.clone().requires_grad_()
     y = camera(cube)
     results = [y, camera.adjoint(y), camera.shear(cube), GAPStep()(cube.flip(1), y, camera, 0.1)]
-    other, blurred = camera.with_mask(1 - camera.mask), camera.with_optics(blur=0.5, tilt=2)
+    other, blurred = camera.with_mask(1 - camera.mask), camera.replaced(blur=0.5, tilt=2)
     results += [GAPStep()(cube.flip(1), [y, other(cube)], [camera, other], 0.1), blurred.adjoint(blurred(cube))]
     return [*results, *torch.autograd.grad(torch.stack([result.square().sum() for result in results]).sum(), cube)]
 

@@ -135,8 +135,8 @@ def test_no_frame_can_show_a_reversed_dispersion():
 
 
 @pytest.mark.parametrize("cut", [False, True])
-def test_a_camera_with_optics_is_checked(cut):
-    camera, faults = CAMERA.with_optics(blur=0.5, tilt=1, band_width=2, cut=cut), {"blur": 0.5, "tilt": 1, "width": 2}
+def test_a_camera_replaced_is_checked(cut):
+    camera, faults = CAMERA.replaced(blur=0.5, tilt=1, band_width=2, cut=cut), {"blur": 0.5, "tilt": 1, "width": 2}
     right, moved = (
         shot(down=down, **faults)[:, 11 : 11 + WIDTH] if cut else shot(down=down, **faults) for down in (0, 2)
     )

@@ -121,7 +121,7 @@ def test_optics_and_shots(job, planting, camera_kernels):
         camera, other = cf.CASSI(mask, 3), cf.CASSI(1 - mask, 3)
         if job == "project_shots":
             return cf.GAPStep()(v, [camera(v.flip(1)), other(v)], [camera, other])
-        blurred = camera.with_optics(blur=0.4, tilt=2)
+        blurred = camera.replaced(blur=0.4, tilt=2)
         return blurred.adjoint(blurred(v))
 
     tensors = [tensor.requires_grad_() for tensor in (RIGS["shared"].cube(), RIGS["shared"].mask())]

@@ -48,7 +48,7 @@ def test_takes_new_masks_and_the_librarys_noise(case):
 
 
 @pytest.mark.parametrize("name", ["cut", "blur, tilt and cut"])
-def test_cameras_with_optics(name):
+def test_cameras_replaced(name):
     from cassi_fast.physics.deepinv import CASSIPhysics
 
     rig = REAL_RIGS[name]

@@ -19,9 +19,9 @@ def inputs_of(rig, device, dtype=torch.float32):
 
 
 @functools.cache
-def with_optics(rig):
+def replaced(rig):
     """Its first call on a card copies its stencils there, and `with_mask` hands them on."""
-    return rig.camera(rig.mask()).with_optics(blur=0.5, tilt=2)
+    return rig.camera(rig.mask()).replaced(blur=0.5, tilt=2)
 
 
 def step(rig, *inputs):
@@ -29,7 +29,7 @@ def step(rig, *inputs):
     v, mask, penalty = inputs = [tensor.detach().requires_grad_() for tensor in inputs]
     camera = rig.camera(mask)
     x = cf.GAPStep()(camera.adjoint(camera(v)), camera.gram().expand(len(v), -1, -1), camera, penalty)
-    blurred = with_optics(rig).with_mask(mask)
+    blurred = replaced(rig).with_mask(mask)
     x = blurred.adjoint(blurred(x))
     if not any(offset % 1 for offset in rig.offsets):
         x = cf.GAPStep()(x, [camera(v)] * 2, [camera, camera.with_mask(1 - mask)], penalty)

@@ -154,7 +154,7 @@ def test_modules_can_be_copied(duplicate):
     assert [name for name, _ in twin.named_parameters()] == ["mask"]
     assert twin.mask.data_ptr() != camera.mask.data_ptr()
     assert torch.equal(gap(v, y, twin), cf.GAPStep()(v, y, camera))
-    blurred = camera.with_optics(blur=0.7, tilt=3)
+    blurred = camera.replaced(blur=0.7, tilt=3)
     assert torch.equal(blurred(v), duplicate(blurred)(v))
 
 

@@ -60,7 +60,7 @@ def test_agrees_with_an_oversampled_rig(offsets, ours, theirs, error):
     scene, mask = torch.rand(len(offsets), 20, 24), cf.random_mask((20, 24))
     frame, camera = capture(scene, mask, offsets, **theirs), cf.CASSI(mask, offsets=offsets)
     assert relative_error(camera(scene), frame) > 0.1
-    assert relative_error(camera.with_optics(**ours)(scene), frame) < error
+    assert relative_error(camera.replaced(**ours)(scene), frame) < error
     turned = cf.CASSI(mask.T, offsets=offsets, axis="height", cut=5, **ours)
     assert relative_error(turned(scene.mT).T, frame[:, 5:29]) < error
 
@@ -78,8 +78,8 @@ def test_optics_are_handed_on_changed_and_removed():
     assert "with blur, tilt, band_width, cut" in repr(camera)
     same = cf.CASSI(other, 3, blur=(0.5, 0.5), tilt=2, band_width=[2, 2, 2], cut=2)
     assert torch.equal(camera.with_mask(other)(x), same(x))
-    assert torch.equal(camera.with_optics(cut=None)(x)[:, 2:7], camera(x))
-    assert torch.equal(camera.with_optics(blur=None, tilt=None, band_width=None, cut=None)(x), cf.CASSI(mask, 3)(x))
+    assert torch.equal(camera.replaced(cut=None)(x)[:, 2:7], camera(x))
+    assert torch.equal(camera.replaced(blur=None, tilt=None, band_width=None, cut=None)(x), cf.CASSI(mask, 3)(x))
 
 
 def test_a_first_call_in_inference_mode_does_not_spoil_training():

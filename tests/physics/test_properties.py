@@ -70,7 +70,7 @@ def test_optics_and_shots_in_any_layout(device, rig, dtype, random):
         "response": [random.uniform(0.1, 2) for _ in rig.offsets],
         "cut": random.randint(0, math.ceil(max(rig.offsets))),
     }
-    camera = rig.camera(rig.mask()).with_optics(**dict(random.sample(list(optics.items()), random.randint(1, 5))))
+    camera = rig.camera(rig.mask()).replaced(**dict(random.sample(list(optics.items()), random.randint(1, 5))))
 
     def made(tensor, dtype=dtype):
         return scattered(tensor.to(device, dtype), random)
@@ -133,7 +133,7 @@ def test_empty_inputs(shape, step, device):
     y = camera(v)
     assert torch.equal(y, torch.zeros(shape[0], *camera.detector_shape, device=device))
     x = cf.GAPStep(step)(v, y, mask) + camera.adjoint(y) + cf.unshear(cf.shear(v))
-    blurred = camera.with_optics(blur=1, tilt=5)
+    blurred = camera.replaced(blur=1, tilt=5)
     x = x + blurred.adjoint(blurred(v)) + (0 if step % 1 else cf.GAPStep()(v, [y, y], [camera, camera]))
     assert x.shape == shape
     assert torch.equal(torch.autograd.grad(x.sum(), mask)[0], torch.zeros_like(mask))

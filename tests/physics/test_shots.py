@@ -102,7 +102,7 @@ def test_a_list_of_one_is_one_shot():
 def test_what_cannot_be_exact_is_refused():
     gap, rig, prism = cf.GAPStep(), INEXACT["blur"], RIGS["prism"]
     v, y, blurred = rig.cube(), rig.image(), rig.camera(rig.mask())
-    camera = blurred.with_optics(blur=None)
+    camera = blurred.replaced(blur=None)
     for arguments, message in (
         ((v, [y, y], [camera, blurred]), "one with blur"),
         ((v, [y, y], [camera, cf.CASSI(camera.mask, 3, -2)]), "the same offsets"),

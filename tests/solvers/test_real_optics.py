@@ -34,7 +34,7 @@ def test_methods_explain_the_frame_and_find_the_scene(method):
 @pytest.mark.parametrize("network", NETWORKS.values(), ids=NETWORKS)
 def test_networks_heed_each_setting(network, name):
     model, camera = network(), cf.CASSI(torch.rand(16, 16), 8, **OPTICS)
-    other, y = camera.with_optics(**{name: 0 if name == "cut" else None}), camera(torch.rand(1, 8, 16, 16))
+    other, y = camera.replaced(**{name: 0 if name == "cut" else None}), camera(torch.rand(1, 8, 16, 16))
     with torch.no_grad():
         assert relative_error(model(y, other), model(y, camera)) > 1e-4
 
@@ -50,7 +50,7 @@ def test_a_replay_does_not_serve_other_optics(replaying_device):
     y = camera(torch.rand(8, 16, 16))
     for _ in range(EAGER_CALLS + 2):
         first = cf.reconstruct(y, camera, weights=model)
-    other = camera.with_optics(blur=1)
+    other = camera.replaced(blur=1)
     second = cf.reconstruct(y, other, weights=model)
     assert relative_error(second, cf.Reconstructor(other, weights=model)(y)) < 1e-5 < relative_error(second, first)
 

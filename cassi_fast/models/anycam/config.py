@@ -31,9 +31,7 @@ class AnyCamConfig(ModelConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("stages", "denoisers", "components", "iterations", "thin", "width", "coarse_width"):
-            if not isinstance(value := getattr(self, name), int) or value < 1:
-                raise ValueError(f"expected {name} to be a positive integer, got {value!r}")
+        self._require_counts("stages", "denoisers", "components", "iterations", "thin", "width", "coarse_width")
         if self.denoisers > self.stages:
             raise ValueError(f"expected at most one denoiser for each of {self.stages} stages, got {self.denoisers}")
         if self.scaling != "none":

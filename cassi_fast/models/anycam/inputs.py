@@ -8,14 +8,13 @@ import torch
 from torch import Tensor
 
 from cassi_fast.physics.camera import CASSI
-from cassi_fast.physics.side_camera import SideCamera
+from cassi_fast.solvers.problem import Camera
 
 from .basis import cosines
 from .canvas import Canvas
 from .denoiser import smoothed
 from .views import TINY, TRAITS, Shot, SideImage, level_of, mean_of
 
-Camera = CASSI | SideCamera
 Images = Tensor | Sequence[Tensor]
 ALL_TRAITS = TRAITS + 2
 

@@ -9,13 +9,14 @@ from torch.nn.functional import pad, silu
 
 from cassi_fast.models.inputs import checked_truth
 from cassi_fast.models.interface import Network
+from cassi_fast.solvers.problem import Camera
 
 from .basis import lifted, mixed
 from .belief import SPREADS, Doubts, Profiles
 from .config import AnyCamConfig
 from .data_step import DataStep
 from .denoiser import DARK, Denoiser
-from .inputs import ALL_TRAITS, Camera, Images, Inputs
+from .inputs import ALL_TRAITS, Images, Inputs
 from .views import TINY, mean_of
 
 CONTEXT = 32

@@ -24,8 +24,9 @@ def mean_of(images: Tensor) -> Tensor:
 
 def level_of(images: Tensor, valid: Tensor) -> Tensor:
     """(B,): the mean size of the valid pixels; but with a few lit pixels in a large frame, a share of theirs."""
-    mean = mean_of(images.abs())
-    lit = mean_of(images.abs() * (images.abs() / mean.clamp_min(1e-37)[:, None, None]))
+    sizes = images.abs()
+    mean = mean_of(sizes)
+    lit = mean_of(sizes * (sizes / mean.clamp_min(1e-37)[:, None, None]))
     return torch.maximum(mean / mean_of(valid).clamp_min(TINY), LEAST_LEVEL * lit)
 
 
