@@ -77,8 +77,7 @@ def _checked(frame: Frame, known: Correction) -> Finding | None:
     look = Trial(frame, rows_for(frame, min(max(LOOK_PIXELS, frame.y.numel() // 12), FIT_PIXELS), fewest=2))
     if look.count < FEWEST or not look.y.any():
         return None
-    errors, slopes = look.rough_slopes()
-    given = Fit(Correction(), errors)
+    given = Fit.of(look, Correction())
     if known and _depth_of(look, known) > SHALLOW / 2:  # a pedestal that is yet to be found flattens the pattern
         kept = Fit.of(look, known)
         if gain(given.errors, kept.errors).share > 0:
@@ -86,7 +85,7 @@ def _checked(frame: Frame, known: Correction) -> Finding | None:
 
     is_shallow = _depth_of(look, Correction()) < SHALLOW
     smear = Correction() if is_shallow else _smear(look, given, checked_spread(frame, Correction(), len(look.y)))
-    if not (is_shallow or smear or _is_suspicious(look, given, slopes)):
+    if not (is_shallow or smear or _is_suspicious(look, given)):
         return finding_of(look, given, given)
 
     trial = Trial(frame, rows_for(frame, FIT_PIXELS, fewest=4))
@@ -117,7 +116,7 @@ def _smear(look: Trial, given: Fit, spread: Spread | None) -> Correction:
     return smear if is_continuous else Correction()
 
 
-def _is_suspicious(look: Trial, given: Fit, slopes: dict[str, Tensor]) -> bool:
+def _is_suspicious(look: Trial, given: Fit) -> bool:
     """Whether a small change helps. The pattern and the rough slopes clear most frames without a further solve."""
     sizes, likeness = nudges(look), look.likeness(given.correction)
     gains = {
@@ -126,7 +125,7 @@ def _is_suspicious(look: Trial, given: Fit, slopes: dict[str, Tensor]) -> bool:
         if name in sizes
     }
     is_sharper = max(gains.values()) > SHARPER * abs(likeness)
-    names = [*(name for name in gains if gains[name] > 0), "along", "pedestal"]
+    names, slopes = [*(name for name in gains if gains[name] > 0), "along", "pedestal"], look.rough_slopes(Correction())
     if not is_sharper and promise(given.errors, [slopes[name] for name in names]) < PROMISING:
         return False
     step = direction(look, given, names)

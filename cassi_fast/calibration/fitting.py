@@ -17,6 +17,8 @@ CERTAIN = 3.0  # standard errors
 WORTHWHILE = 0.01  # the least gain for which a parameter is kept
 TINY = 0.6  # nudges; a right camera can seem to be off by nearly that
 SPREADS = (0.0, 1.5)
+GEOMETRY = "across", "along", "turn", "scale", "tilt"  # the cube takes up too much of the others for a rough slope
+SOFT = 0.5  # the correlation of a mask's neighbouring pixels, from which on its slopes say what a shift does
 
 
 class Fit(NamedTuple):
@@ -64,7 +66,8 @@ def nudges(trial: Trial) -> dict[str, float]:
 def fitted(trial: Trial, start: Fit, but: str | None = None) -> Fit:
     """All parameters ``but`` one, from a start that is within about half a pixel."""
     names = [name for name in nudges(trial) if name != but]
-    fit = refined(trial, start, names)
+    rough = _is_soft(trial.frame.mask[0])
+    fit = refined(trial, start, names, rough=rough)
     # Light that falls between two bands' places may belong to either, or to both, and each reading is a minimum.
     found = fit.correction
     between = min(abs(found.along) + found.spread_along, 1.0)
@@ -72,30 +75,32 @@ def fitted(trial: Trial, start: Fit, but: str | None = None) -> Fit:
     readings += [replace(found, along=-found.along), replace(found, along=0.0, spread_along=between)]
     fit = best(trial, fit, readings)
     fit = best(trial, fit, [moved(fit.correction, {"across": change}) for change in (-0.25, 0.25)])
-    fit = refined(trial, fit, names)
+    fit = refined(trial, fit, names, rough=rough)
     # In a small bright area a turn and a tilt can cancel, so that neither can be dropped alone.
     fit = best(trial, fit, [replace(fit.correction, turn=0.0, tilt=0.0, scale=0.0)])
     return polished(trial, pruned(trial, fit, names[::-1]))
 
 
-def refined(trial: Trial, fit: Fit, names: Collection[str], rounds: int = ROUNDS) -> Fit:
+def refined(trial: Trial, fit: Fit, names: Collection[str], rounds: int = ROUNDS, *, rough: bool = False) -> Fit:
     for _ in range(rounds):
-        step = direction(trial, fit, names)
-        before, fit = fit, best(trial, fit, [moved(fit.correction, step, length) for length in (1, 2.2)])
-        if fit is before:
-            fit = best(trial, fit, [moved(fit.correction, step, 0.4)])
+        step = direction(trial, fit, names, rough=rough)
+        before, fit = fit, best(trial, fit, [moved(fit.correction, step)])
+        fit = best(trial, fit, [moved(before.correction, step, 0.4 if fit is before else 2.2)])
         if gain(before.errors, fit.errors).share < SETTLED:
             break
     return fit
 
 
-def direction(trial: Trial, fit: Fit, names: Collection[str]) -> dict[str, float]:
-    """The Gauss-Newton step. The cube adapts to the camera, so each slope takes a solve."""
-    now = vars(fit.correction)
-    sizes = {
-        name: size * _side(trial, fit.correction, name, size) for name, size in nudges(trial).items() if name in names
-    }
-    slopes = {name: trial.errors(moved(fit.correction, {name: size})) - fit.errors for name, size in sizes.items()}
+def direction(trial: Trial, fit: Fit, names: Collection[str], *, rough: bool = False) -> dict[str, float]:
+    """The Gauss-Newton step. The cube adapts to the camera, so each slope takes a solve, unless it is ``rough``."""
+    now, guesses = vars(fit.correction), trial.rough_slopes(fit.correction) if rough else {}
+    sizes, slopes = {name: size for name, size in nudges(trial).items() if name in names}, {}
+    for name in sizes:
+        if rough and name in GEOMETRY:
+            slopes[name] = sizes[name] * guesses[name]
+        else:
+            sizes[name] *= _side(trial, fit.correction, name, sizes[name])
+            slopes[name] = trial.errors(moved(fit.correction, {name: sizes[name]})) - fit.errors
     while slopes:
         counts = _step(fit.errors, [*slopes.values()]).tolist()
         step = {name: count * sizes[name] for name, count in zip(slopes, counts, strict=True)}
@@ -119,34 +124,40 @@ def best(trial: Trial, fit: Fit, others: list[Correction]) -> Fit:
 
 
 def polished(trial: Trial, fit: Fit) -> Fit:
-    """Each parameter at the lowest point of a parabola. One-sided slopes stop a little short of that."""
+    """Each parameter at the lowest point of a parabola. Rough slopes stop a little short of that."""
+    step = {}
     for name, size in nudges(trial).items():
         if getattr(fit.correction, name):
             sides = [moved(fit.correction, {name: size}, length) for length in (-1, 1)]
             below, above = (gain(fit.errors, trial.errors(side)).share for side in sides)
             length = (below - above) / (2 * (below + above)) if below + above < 0 else math.copysign(1, above - below)
-            fit = best(trial, fit, [moved(fit.correction, {name: size}, min(max(length, -1.5), 1.5))])
-    return fit
+            step[name] = size * min(max(length, -1.5), 1.5)
+    return best(trial, fit, [moved(fit.correction, step, length) for length in (1, 0.5)])
 
 
 def pruned(trial: Trial, fit: Fit, names: Collection[str]) -> Fit:
     """Without the parameters that are tiny or implausible, or together make no clear difference."""
+    now, sizes = vars(fit.correction), nudges(trial)
+    dropped = [name for name in names if abs(now[name]) < TINY * sizes[name]]
+    # Too low a black level leaves pixels below zero. Without any, it only makes up for the solver's smoothing.
+    if "pedestal" in names and now["pedestal"] < 0 <= trial.frame.y.min():
+        dropped.append("pedestal")
+    fit = Fit.of(trial, moved(fit.correction, {name: -now[name] for name in dropped}))
     whole = fit.errors
     for name in names:
         if value := getattr(fit.correction, name):
             simpler = Fit.of(trial, moved(fit.correction, {name: -value}))
-            # Too low a black level leaves pixels below zero. Without any, it only makes up for the solver's smoothing.
-            is_unseen = name == "pedestal" and value < 0 <= trial.frame.y.min()
             if name == "tilt":  # for light from one end of the spectrum it is the same as a shift, which is simpler
                 drop = math.tan(math.radians(value)) * max(trial.frame.offsets) / 2
                 shifts = [moved(simpler.correction, {"across": drop}, share) for share in (-0.8, -0.4, 0.4, 0.8)]
                 simpler = best(trial, simpler, shifts)
-            is_tiny = abs(value) < TINY * nudges(trial)[name]
-            if is_unseen or is_tiny:
-                fit, whole = simpler, simpler.errors
-            elif not any(gain(simpler.errors, errors).exceeds(WORTHWHILE) for errors in (fit.errors, whole)):
+            if not any(gain(simpler.errors, errors).exceeds(WORTHWHILE, 2) for errors in (fit.errors, whole)):
                 fit = simpler
     return fit
+
+
+def _is_soft(mask: Tensor) -> bool:
+    return all(mask.diff(dim=axis).square().mean() < 2 * (1 - SOFT) * mask.var() for axis in (0, 1))
 
 
 def _side(trial: Trial, correction: Correction, name: str, size: float) -> float:

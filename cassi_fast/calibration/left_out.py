@@ -18,6 +18,7 @@ from .pattern import Pattern, flat_of
 
 LEFT_OUT = 0.125  # of the pixels
 STRIP = 12  # rows
+RECENT = 8  # cubes are kept, since a fit goes on from the best of a few tries
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +75,7 @@ class Trial:
         camera = self._camera(Correction())
         self._scale = float(divisor(brightness((self.y * valid)[None], camera, valid[None]), TYPICAL_BRIGHTNESS))
         self._solver = Solver(_Quick())
+        self._recent: dict[Correction, tuple[Tensor, Tensor]] = {}
 
     def flat(self, correction: Correction) -> Tensor:
         return flat_field(self._camera(correction))[0]
@@ -89,31 +91,40 @@ class Trial:
         """By how much the cube from the other pixels misses each left-out one."""
         return self._solved(correction)[1]
 
-    def rough_slopes(self) -> tuple[Tensor, dict[str, Tensor]]:
-        """The errors of the camera as given, and the shapes of their changes with each parameter but the blur.
+    def rough_slopes(self, correction: Correction) -> dict[str, Tensor]:
+        """About how the errors change with a unit of each parameter but the blur, without a solve for each.
 
-        That takes one solve. The cube would take up what a change has in common with the pixels a step away.
+        The cube would take up what a change has in common with the pixels a step away.
         """
-        (cube, errors), mask, rows = self._solved(Correction()), self.frame.mask, self._strips.flatten()
-        (height, width), offsets = mask.shape[1:], torch.tensor(self.frame.offsets)
-        down = (mask[:, (rows + 1).clamp_max(height - 1)] - mask[:, (rows - 1).clamp_min(0)]) / 2
-        (right,) = torch.gradient(mask[:, rows], dim=2)
-        below, beside = rows[:, None] - height / 2, torch.arange(width) - width / 2
-        turned, scaled = down * beside - right * below, down * below + right * beside
-        tilted = cube * (offsets - offsets.max() / 2)[:, None, None]
-        pairs = (down, cube), (right, cube), (turned, cube), (scaled, cube), (down, tilted)
-        changes = torch.stack([self.frame.camera.with_mask(slope[None])(light) for slope, light in pairs])
-        step, flat = whole_step(self.frame.camera), self.flat(Correction())
+        cube, camera, strips = self._solved(correction)[0], self.frame.camera, self._strips
+        (height, width), offsets = self.frame.mask.shape[1:], torch.tensor(self.frame.offsets)
+        rows = torch.cat([strips[:, :1] - 1, strips, strips[:, -1:] + 1], 1).clamp(0, height - 1)
+        wider = correction.rows_of(self.frame.mask, self.frame.offsets, rows).unflatten(1, rows.shape)
+        above, mask, below = (wider.narrow(2, first, strips.shape[1]).flatten(1, 2) for first in range(3))
+        left, right = torch.cat([mask[..., :1], mask[..., :-1]], 2), torch.cat([mask[..., 1:], mask[..., -1:]], 2)
+        across, along = (above - below) / 2, (left - right) / 2
+        down, beside = strips.view(-1, 1) - height / 2, torch.arange(width) - width / 2
+        masks = {
+            "across": across,
+            "along": along,
+            "turn": math.radians(1) * (across * beside - along * down),
+            "scale": across * down + along * beside,
+            "tilt": math.radians(1) * across * (offsets - offsets.max() / 2)[:, None, None],
+        }
+        changes = self._scale * torch.stack([camera.with_mask(change[None])(cube) for change in masks.values()])
+        step, flat = whole_step(camera), flat_of(mask, camera)
         if offsets.max() > 0:
             changes -= (changes.roll(step, 2) + changes.roll(-step, 2)) / 2
         pedestal = 1 - flat / ((flat.roll(step, 1) + flat.roll(-step, 1)) / 2).clamp_min(flat.mean() / 20)
-        names = "across", "along", "turn", "scale", "tilt", "pedestal"
-        return errors, dict(zip(names, (*changes[:, self._hidden], pedestal[self._hidden]), strict=True))
+        return dict(zip(masks, changes[:, self._hidden], strict=True)) | {"pedestal": pedestal[self._hidden]}
 
     def _solved(self, correction: Correction) -> tuple[Tensor, Tensor]:
-        camera = self._camera(correction)
-        cube = self._solver([View(camera, (self._filled[None] - correction.pedestal) / self._scale, self._shown[None])])
-        return cube, (camera(cube) * self._scale + correction.pedestal - self.y)[self._hidden]
+        if (solved := self._recent.pop(correction, None)) is None:
+            camera, y = self._camera(correction), (self._filled[None] - correction.pedestal) / self._scale
+            cube = self._solver([View(camera, y, self._shown[None])])
+            solved = cube, (camera(cube) * self._scale + correction.pedestal - self.y)[self._hidden]
+        self._recent = dict([*self._recent.items()][1 - RECENT :]) | {correction: solved}
+        return solved
 
     def blind_errors(self) -> Tensor:
         """Those of the neighbours' mean, which knows no camera."""

@@ -25,6 +25,10 @@ class _Pool(Trial):
     def errors(self, correction: Correction) -> Tensor:
         return torch.cat([trial.errors(correction) for trial in self._trials])
 
+    def rough_slopes(self, correction: Correction) -> dict[str, Tensor]:
+        slopes = [trial.rough_slopes(correction) for trial in self._trials]
+        return {name: torch.cat([own[name] for own in slopes]) for name in slopes[0]}
+
     def blind_errors(self) -> Tensor:
         return torch.cat([trial.blind_errors() for trial in self._trials])
 

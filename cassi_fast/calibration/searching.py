@@ -1,5 +1,6 @@
 """The mistakes that are too large to refine away: a mask that is mixed up or far off, and a wrong dispersion."""
 
+import functools
 import math
 from dataclasses import replace
 
@@ -30,21 +31,25 @@ def located(frame: Frame) -> Correction | None:
     """The mask's orientation, angle and place to the nearest pixel, or None if the frame does not show its pattern."""
     pattern, (height, width) = Pattern(frame.y, frame.valid), frame.mask.shape[1:]
 
+    @functools.cache
     def match(correction: Correction) -> Match:
         return pattern.match(frame.flat(correction), (height - 1) // 2)
 
     def turned(plain: Correction) -> tuple[Correction, Match]:
         pitch = math.degrees(1.5 / max(height, width))
-        turns = [replace(plain, turn=pitch * n) for n in range(-int(TURN / pitch), int(TURN / pitch) + 1)]
-        matches = {correction: match(correction) for correction in turns}
-        strongest = max(matches, key=matches.__getitem__)
-        chosen = strongest if matches[strongest].strength > CLEARER * matches[plain].strength else plain
-        return chosen, matches[chosen]
+        for most in 1, int(TURN / pitch):  # a clear peak needs no look beyond its neighbours
+            strongest = max((replace(plain, turn=pitch * n) for n in range(-most, most + 1)), key=match)
+            if match(plain).strength > CLEARER * FOUND and strongest == plain:
+                break
+        chosen = strongest if match(strongest).strength > CLEARER * match(plain).strength else plain
+        return chosen, match(chosen)
 
     correction, found = turned(Correction())
     if found.strength < 3 * FOUND:  # an inverted mask leaves weaker echoes beside its place
         fitting = [Correction(mix_up=name) for name, undo in MIX_UPS.items() if undo(frame.mask).shape[1] == height]
-        other, other_found = turned(max(fitting, key=match))
+        likeliest = max(fitting, key=match)
+        is_settled = not correction.turn and found.strength > CLEARER * max(FOUND, match(likeliest).strength)
+        other, other_found = (correction, found) if is_settled else turned(likeliest)
         if other_found.strength > CLEARER * max(found.strength, FOUND):
             correction, found = other, other_found
     if found.strength < FOUND:

@@ -78,7 +78,8 @@ def test_from_raw_files_through_the_commands(capsys, tmp_path):
     np.save("truth.npy", SCENE.permute(1, 2, 0))
     for name, scene in (("first", SCENE.flip(1)), ("second", SCENE)):
         np.save(name, (500 * shot(scene, pedestal=0.03, photons=20000, **FAULTS)).numpy().astype("u2"))
-    assert "the mask lies -2.4" in run("calibrate first.npy --mask mask.npy --step 2 --out rig.safetensors")
+    said = run("calibrate first.npy --mask mask.npy --step 2 --out rig.safetensors")
+    assert float(said.split("the mask lies ")[1].split()[0]) == pytest.approx(FAULTS["down"], abs=0.05)
     assert (tmp_path / "rig.png").exists()
     said = run("reconstruct second.npy --camera rig.safetensors --out cube.npy --no-picture")
     assert "check: the frame has a pedestal" in said
