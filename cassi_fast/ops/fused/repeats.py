@@ -1,7 +1,7 @@
 """Spares this package's own layers the recording, which on a small image takes a fifth of a network's time.
 
-Other code may read anything, so it is recorded on every call. These layers read only their arguments, their modules'
-attributes and their own classes and globals. While all of that stays the same, so does their plan.
+Other code may read anything, so it is recorded on every call. These layers and functions read only their arguments,
+their modules' attributes and their own classes and globals. While all that stays the same, so does their plan.
 """
 
 import sys
@@ -16,7 +16,7 @@ from .values import Value, leaves, mapped
 
 _KNOWN_CODE = "cassi_fast.", "torch.nn.modules."
 _SETTINGS = {bool, int, float, str, NoneType}
-_MOST_KEPT = 256
+_MOST_KEPT = 1024
 
 
 class _Repeat(NamedTuple):
@@ -44,9 +44,9 @@ class Call:
         self._facts: list[Any] = [function, mode]
         self._classes: dict[type, None] = {}
         self.key: tuple[Any, ...] | None = None
-        if _is_known(function) and isinstance(arguments[0], nn.Module) and self._describe(arguments):
+        if _is_known(function) and not getattr(function, "__closure__", True) and self._describe(arguments):
             spaces: list[Any] = [vars(kind) for kind in self._classes]
-            files = dict.fromkeys(kind.__module__ for kind in self._classes)
+            files = dict.fromkeys(code.__module__ for code in (function, *self._classes))
             spaces += [vars(sys.modules[name]) for name in files if name.startswith(_KNOWN_CODE[0])]
             self._definitions = [definition for space in spaces for definition in space.values()]
             first = {id(tensor): number for number, tensor in enumerate(self.tensors)}
