@@ -14,7 +14,7 @@ namespace {
 
 using namespace simd;
 
-constexpr int64_t kShortestStrip = 32;  // each strip recomputes one row per step at either end
+constexpr int64_t kShortestStrip = 24;  // each strip recomputes one row per step at either end
 
 // One row in flight: the input, the current result, and the dual variable's two components.
 struct Row {
@@ -115,13 +115,14 @@ void total_variation(const Tensor& planes, const Tensor& weights, const std::vec
   if (count * height * width == 0) return;
   require(width == 1 || (planes.stride[2] == 1 && out.stride[2] == 1), "expected contiguous rows");
 
-  // As few strips as give every thread the same work. The result does not depend on them.
-  const int64_t even = threads / std::gcd<int64_t>(count, threads);
-  const int64_t strips = std::clamp<int64_t>(height / kShortestStrip, 1, even);
+  // A strip for each thread keeps its rows in that core's cache from kernel to kernel. Otherwise, as few strips as
+  // give every thread the same work. The result does not depend on them.
+  const int64_t most = std::max<int64_t>(height / kShortestStrip, 1);
+  const int64_t strips = most >= threads ? threads : std::min(most, threads / std::gcd<int64_t>(count, threads));
   std::vector<Ring> rings(threads, Ring(width, static_cast<int>(step_sizes.size())));
 #pragma omp parallel for num_threads(threads) schedule(static)
   for (int64_t job = 0; job < count * strips; ++job) {
-    const int64_t plane = job / strips, strip = job % strips;
+    const int64_t plane = job % count, strip = job / count;
     const float weight = static_cast<const float*>(weights.data)[plane * weights.stride[0]];
     denoise_strip(planes, out, plane, height * strip / strips, height * (strip + 1) / strips, weight, step_sizes,
                   rings[omp_get_thread_num()]);

@@ -150,13 +150,18 @@ struct Buffers {
 };
 
 // Calls `work(plane, row, buffers)` for every row of every plane. Each thread has its own copy of `work`.
+// A thread takes the same rows of all `bands` planes of a sample, as in the kernels before and after, so that they
+// stay in its core's cache.
 template <typename Work>
-void each_row(const Geometry& geometry, const Launch& launch, int64_t planes, int rows, int buffer_count, Work work) {
+void each_row(const Geometry& geometry, const Launch& launch, int64_t planes, int rows, int buffer_count, Work work,
+              int bands = 1) {
   constexpr int64_t kElementsPerThread = 1 << 15;  // fewer do not repay waking a thread
+  constexpr int64_t kFewestRows = 8;               // for each thread; fewer would be shared out too unevenly
   require(launch.device < 0, "expected CPU tensors");
   const int64_t tasks = planes * rows, elements = geometry.batch * geometry.bands * geometry.rows * geometry.cols;
   if (tasks == 0) return;
   const int threads = std::max<int64_t>(1, std::min({launch.context, tasks, elements / kElementsPerThread}));
+  if (tasks < kFewestRows * threads * bands) bands = 1;
   const int64_t pitch = (geometry.cols / kLineFloats + 2) * kLineFloats;
   struct alignas(kLineBytes) Line {
     float values[kLineFloats];
@@ -168,12 +173,12 @@ void each_row(const Geometry& geometry, const Launch& launch, int64_t planes, in
     const int team = std::min(threads, omp_get_num_threads()), thread = omp_get_thread_num();
     if (thread < team) {
       const Buffers buffers{reinterpret_cast<float*>(memory.get()) + thread * pitch * buffer_count, pitch};
-      const int64_t first = tasks * thread / team, end = tasks * (thread + 1) / team;
-      int64_t plane = first / rows;
-      int row = first % rows;
-      for (int64_t task = first; task < end; ++task) {
-        work(plane, row, buffers);
-        if (++row == rows) row = 0, ++plane;
+      const int64_t first = tasks / bands * thread / team, end = tasks / bands * (thread + 1) / team;
+      for (int64_t sample = first / rows; sample * rows < end; ++sample) {
+        const int top = std::max<int64_t>(first - sample * rows, 0);
+        const int bottom = std::min<int64_t>(end - sample * rows, rows);
+        for (int64_t plane = sample * bands; plane < (sample + 1) * bands; ++plane)
+          for (int row = top; row < bottom; ++row) work(plane, row, buffers);
       }
 #if defined(__AVX2__)
       _mm_sfence();  // streamed stores are not ordered by the barrier

@@ -52,7 +52,7 @@ void run(const Spread& job, const Launch& launch) {
   const int64_t samples = out.batch == 1 ? geometry.batch : 1;  // that add up in one plane of the output
   const int bands = out.bands == 1 ? geometry.bands : 1;
   const bool streaming = transpose_exceeds_cache(out, job.cube, job.base);
-  each_row(geometry, launch, out.batch * out.bands, out.rows, 5, [&](int64_t plane, int row, Buffers buffers) {
+  const auto spread = [&](int64_t plane, int row, Buffers buffers) {
     const int64_t out_sample = plane / out.bands;
     const int out_band = plane % out.bands;
     const OutputRow sum(out, out_sample, out_band, row, streaming, buffers[0]);
@@ -63,7 +63,8 @@ void run(const Spread& job, const Launch& launch) {
     for (int64_t sample = out_sample; sample < out_sample + samples; ++sample)
       for (int band = out_band; band < out_band + bands; ++band)
         add_spread(job, sample, band, launch.offsets[band], row, sum.values, buffers);
-  });
+  };
+  each_row(geometry, launch, out.batch * out.bands, out.rows, 5, spread, out.bands);
 }
 
 void run(const Roll& job, const Launch& launch) {

@@ -141,7 +141,7 @@ void run(const Gather& job, const Launch& launch) {
         });
       }
   };
-  each_row(padded(job.geometry, job.stencil), launch, out.batch * out.bands, out.rows, 4, gather);
+  each_row(padded(job.geometry, job.stencil), launch, out.batch * out.bands, out.rows, 4, gather, out.bands);
 }
 
 }  // namespace cassi::physics
