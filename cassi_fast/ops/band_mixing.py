@@ -17,10 +17,10 @@ backends.LIBRARY.impl("mix_bands", _launch, "CPU")
 torch.library.register_fake("cassi_fast::mix_bands", lambda *call: None, lib=backends.LIBRARY)
 
 
-def _is_native(planes: Tensor) -> bool:
+def is_native(planes: Tensor) -> bool:
     """On a GPU, cuBLAS does the product."""
-    is_native = backends.choose(planes, on_gpu="torch") == "native" and not backends.is_transformed()
-    return is_native and planes.dtype == torch.float32
+    has_kernel = backends.choose(planes, on_gpu="torch") == "native" and not backends.is_transformed()
+    return has_kernel and planes.dtype == torch.float32
 
 
 def _rows(cube: Tensor) -> Tensor:
@@ -29,7 +29,7 @@ def _rows(cube: Tensor) -> Tensor:
 
 def mix(matrix: Tensor, planes: Tensor, *, out: Tensor) -> Tensor:
     """``matrix`` (M, K) times ``planes`` (K, H, W)."""
-    if _is_native(planes):
+    if is_native(planes):
         torch.ops.cassi_fast.mix_bands.default(matrix, _rows(planes), _rows(out), None, 0.0)
     else:
         torch.mm(matrix, _rows(planes), out=_rows(out))
@@ -38,7 +38,7 @@ def mix(matrix: Tensor, planes: Tensor, *, out: Tensor) -> Tensor:
 
 def mix_and_extrapolate(matrix: Tensor, planes: Tensor, momentum: float, *, estimate: Tensor, ahead: Tensor) -> None:
     """Replaces ``estimate`` with the positive part of `mix`; ``ahead`` lies beyond it by momentum times the change."""
-    if _is_native(planes):
+    if is_native(planes):
         torch.ops.cassi_fast.mix_bands.default(matrix, _rows(planes), _rows(ahead), _rows(estimate), momentum)
     else:
         positive = mix(matrix, planes, out=torch.empty_like(estimate)).clamp_min_(0)

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
 
-from cassi_fast.ops import band_mixing, total_variation
+from cassi_fast.ops import total_variation
 from cassi_fast.physics.camera import CASSI
 
 from .exposure import PATCH, TYPICAL_BRIGHTNESS
+from .iterates import AsComponents, AsCubes, Transforms, form_for
 from .problem import Problem, Term, cosines
 from .solver import Method, State, constant, tuned
 
@@ -169,22 +170,23 @@ class SpectralTV(Method):
 
     def start(self, problem: Problem, guess: Tensor) -> State:
         guess.clamp_(-self.BRIGHTEST, self.BRIGHTEST)
-        components = torch.empty_like(guess[: self.kept(len(guess))])
-        return guess, guess.clone(), torch.empty_like(guess), components, *_nothing_carried(problem)
+        return *form_for(problem).start(problem, self._transforms(guess), guess), *_nothing_carried(problem)
 
     def step(self, problem: Problem, state: State, weights: Tensor) -> State:
-        x, ahead, cube, components, *carried = state
-        analysis, synthesis = _cosine_transforms(len(x), len(components), self.shrinkage, x.device)
+        (iterates, carried), transforms = _parts(problem, state), self._transforms(state[0])
         multipliers, blurred = [], min(map(self.blurredness, problem.terms))
-        for term, own in zip(problem.terms, carried, strict=True):
-            excess = term.excess(ahead)
+        for term, excess, own in zip(problem.terms, iterates.excesses(problem), carried, strict=True):
             multipliers.append(next_multiplier(term, excess, own, weights[0] * self.pull(term, excess)).mul_(self.gain))
-        problem.back_project(ahead, multipliers, out=cube)
-        band_mixing.mix(analysis, cube, out=components)
-        smoothed = total_variation.denoise(components, weights, self.cycles, out=cube[: len(components)])
-        momentum = self.momentum + (1 - self.momentum) * blurred / 2
-        band_mixing.mix_and_extrapolate(synthesis, smoothed, momentum, estimate=x, ahead=ahead)
+        components = iterates.pulled(problem, transforms, multipliers)
+        total_variation.denoise(components, weights, self.cycles, out=iterates.smoothed)
+        iterates.advance(problem, transforms, self.momentum + (1 - self.momentum) * blurred / 2)
         return state
+
+    def settle(self, problem: Problem, state: State) -> None:
+        _parts(problem, state)[0].settle(self._transforms(state[0]))
+
+    def _transforms(self, cube: Tensor) -> Transforms:
+        return Transforms(*_cosine_transforms(len(cube), self.kept(len(cube)), self.shrinkage, cube.device))
 
     def blurredness(self, term: Term) -> float:
         """From 0 to 1 over the range of `BLURS`."""
@@ -203,6 +205,12 @@ class SpectralTV(Method):
         noise = interpolate(patches, excess.shape[-2:], mode="bilinear").view_as(excess)
         trust = term.gram.clamp_max(usual).sqrt_().mul_(self.hardest_pull * (1 + 2 * self.blurredness(term)) / usual)
         return trust.div_(noise.div_(self.noise * usual.sqrt()).add_(1))
+
+
+def _parts(problem: Problem, state: State) -> tuple[AsCubes | AsComponents, State]:
+    """The iterates, and what each term carries."""
+    count = len(state) - len(problem.terms)
+    return (AsCubes if count == len(AsCubes._fields) else AsComponents)._make(state[:count]), state[count:]
 
 
 @constant

@@ -97,6 +97,9 @@ class Method(ABC):
     def step(self, problem: Problem, state: State, weights: Tensor) -> State:
         """One iteration. It reuses the state's memory: fresh cubes would cost more in page faults than the work."""
 
+    def settle(self, problem: Problem, state: State) -> None:  # noqa: B027
+        """Puts the estimate into the state's first tensor, if `step` does not keep it there."""
+
 
 class Solver:
     """Runs a method on one scene after another."""
@@ -153,6 +156,7 @@ def _iterate(method: Method, cameras: Sequence[Camera], weights: Tensor, *tensor
         return _as_one_loop(method, problem, weights, state)
     for row in weights:
         state = method.step(problem, state, row)
+    method.settle(problem, state)
     return state
 
 

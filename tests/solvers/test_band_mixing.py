@@ -3,6 +3,7 @@ import torch
 
 import cassi_fast as cf
 from cassi_fast.ops.band_mixing import mix, mix_and_extrapolate
+from tests.tools import patchwork, relative_error
 
 
 @pytest.mark.parametrize("backend", ["torch", "native"])
@@ -22,3 +23,14 @@ def test_matches_einsum(instruction_set, backend, outputs, shape):
 def test_refuses_an_output_of_another_shape():
     with pytest.raises(ValueError, match="product's shape"):
         mix(torch.ones(2, 3), torch.ones(3, 4, 4), out=torch.ones(2, 4, 3))
+
+
+@pytest.mark.parametrize("width", [1, 37, 128, 300])
+@pytest.mark.parametrize("kind", ["whole", "prism", "per band"])
+def test_spectral_tv_without_cubes_gives_the_plain_result(instruction_set, kind, width):
+    mask = torch.rand(*[14] * (kind == "per band"), 50, width)
+    camera = cf.CASSI(mask, offsets=torch.arange(14.0) ** (1.2 if kind == "prism" else 1), sheared=False)
+    y = camera(patchwork(14, 50, width))
+    found = cf.reconstruct(y, camera, method="spectral-tv", iterations=15)
+    with cf.backend("torch"):
+        assert relative_error(found, cf.reconstruct(y, camera, method="spectral-tv", iterations=15)) < 1e-4
