@@ -66,6 +66,22 @@ def test_the_default_finds_a_fault_and_wins_back_its_loss(caplog, faults, expect
     assert psnr(cube) > psnr(cf.reconstruct(ideal(SCENE), ideal, check=False)) - 1
 
 
+@pytest.mark.parametrize(
+    ("faults", "expected"),
+    [
+        ({"down": 0.7, "right": -0.6}, {"across": 0.7, "along": -0.6}),
+        ({"turn": 1}, {"turn": 1}),
+        ({"tilt": -1, "scale": 0.012}, {"tilt": -1, "scale": 0.012}),
+    ],
+)
+def test_the_faults_of_a_soft_mask_are_found_from_its_slopes(faults, expected):
+    mask = ndimage.gaussian_filter(MASK[::2, ::2].repeat(2, 0).repeat(2, 1), 0.5)
+    correction = found(shot(mask=mask, **faults), cf.CASSI(mask, BANDS))
+    assert correction.scale == pytest.approx(expected.get("scale", 0), abs=0.002)
+    for name in "across", "along", "turn", "tilt":
+        assert getattr(correction, name) == pytest.approx(expected.get(name, 0), abs=0.12)
+
+
 def test_everything_at_once_with_noise():
     y = shot(down=1.4, right=0.4, turn=-0.5, blur=0.5, width=2, pedestal=0.03, photons=4000)
     assert psnr(cf.reconstruct(y, CAMERA)) > psnr(cf.reconstruct(y, CAMERA, check=False)) + 4
