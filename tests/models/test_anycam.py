@@ -15,11 +15,17 @@ from cassi_fast.models.anycam.solving import conjugate_gradients
 from tests.tools import patchwork, relative_error
 
 SMALL = {"stages": 2, "components": 4, "thin": 4, "width": 8, "coarse_width": 8}
+AS_BUILT_IN = {"depth": 2, "normalised": True, "colours": True, "side_pull": True, "followed": 1}
 
 
 @pytest.fixture
 def model():
-    return cf.AnyCam(**SMALL)
+    model = cf.AnyCam(**SMALL, **AS_BUILT_IN)
+    for weight in model.denoisers[
+        0
+    ].colours.parameters():  # they start at 0, which would hide all the others' gradients
+        torch.nn.init.normal_(weight, std=0.1)
+    return model
 
 
 def random_belief(model, size, context):

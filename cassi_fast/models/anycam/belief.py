@@ -9,8 +9,15 @@ from cassi_fast.ops.fused import fused, steps
 
 LEVELS = 3  # errors are correlated over up to 2 ** LEVELS pixels
 SPREADS = 2
+DARK = 0.03  # of the scene's mean light; a pixel's hue fades below it
 TENT_ENERGY = 0.45  # about the variance that a level with a variance of 1 gives a pixel
 BOOST = 4  # logarithms are stored divided by this, so that they learn as fast as the other weights
+
+
+def tents(channels: int) -> Tensor:
+    """The windows with which `steps.grow` interpolates linearly."""
+    line = torch.tensor([1.0, 3, 3, 1]) / 4
+    return torch.outer(line, line).repeat(channels, 1, 1, 1)
 
 
 class Covariance(NamedTuple):
@@ -67,8 +74,7 @@ class Profiles(nn.Linear):
         with torch.no_grad():
             self.weight.zero_()
             self.bias.copy_(torch.cat([0.1 * k**-3, 0.03 / k, *pyramid]).log() / BOOST)
-        line = torch.tensor([1.0, 3, 3, 1]) / 4
-        self.register_buffer("tent", torch.outer(line, line).repeat(components + 1, 1, 1, 1), persistent=False)
+        self.register_buffer("tent", tents(components + 1), persistent=False)
 
     def belief(self, mean: Tensor, doubts: Doubts, present: Tensor, context: Tensor) -> Belief:
         """``present`` (K) is 0 for components that the bands cannot resolve."""

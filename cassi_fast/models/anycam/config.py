@@ -16,6 +16,12 @@ class AnyCamConfig(ModelConfig):
         components: the cosines that a spectrum is made of.
         iterations: of conjugate gradients in a data step, for each of up to three shots.
         thin, width, coarse_width: the denoiser's channels at full size, at half size, and below.
+        depth: its blocks at each of those lower sizes, on the way down and on the way up.
+        normalised: whether those blocks normalise their input, and all activations leak. Otherwise one large step
+            of training can switch most of them off for good.
+        colours: whether it has gates that even out a surface's hue.
+        side_pull: whether it sees what the side images leave unexplained, as it does for the shots.
+        followed: how many of the last stages run from a ``start``. By default, half of them.
     """
 
     ANY_CAMERA: ClassVar[bool] = True
@@ -28,10 +34,18 @@ class AnyCamConfig(ModelConfig):
     thin: int = 16
     width: int = 48
     coarse_width: int = 64
+    depth: int = 1
+    normalised: bool = False
+    colours: bool = False
+    side_pull: bool = False
+    followed: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_counts("stages", "denoisers", "components", "iterations", "thin", "width", "coarse_width")
+        self._require_counts("depth", *["followed"] * (self.followed is not None))
+        if (self.followed or 0) > self.stages:
+            raise ValueError(f"expected followed to be at most the {self.stages} stages, got {self.followed}")
         if self.denoisers > self.stages:
             raise ValueError(f"expected at most one denoiser for each of {self.stages} stages, got {self.denoisers}")
         if self.scaling != "none":

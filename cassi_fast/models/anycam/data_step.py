@@ -10,6 +10,7 @@ from cassi_fast.ops.fused import fused, steps
 
 from .basis import mixed, refitted
 from .belief import BOOST, LEVELS, Belief
+from .config import AnyCamConfig
 from .noise import NoiseEstimator
 from .solving import conjugate_gradients
 from .views import TINY, Shot, SideImage, Whitener, mean_of
@@ -26,8 +27,9 @@ class Estimate(NamedTuple):
 
 
 class DataStep(nn.Module):
-    def __init__(self, components: int, context: int) -> None:
+    def __init__(self, config: AnyCamConfig, context: int) -> None:
         super().__init__()
+        components, self.side_pull = config.components, config.side_pull
         self.noise, self.side_noise = NoiseEstimator(context), NoiseEstimator(context)
         self.whitening = nn.Linear(context, 1 + (1 + LEVELS) * components)
         shares = -1.5 * torch.arange(1.0, components + 1).log()
@@ -46,9 +48,10 @@ class DataStep(nn.Module):
         *,
         refits: bool,
     ) -> Estimate:
-        trace, side_noise = belief.trace, context.new_zeros(len(context), 1)
+        trace, side_noise, side_pulls = belief.trace, context.new_zeros(len(context), 1), []
         for side in sides:
-            belief, side_noise = self._given_side(belief, side, basis, context)
+            belief, side_pull, side_noise = self._given_side(belief, side, basis, context)
+            side_pulls += [side_pull] * self.side_pull
 
         cube = mixed(belief.mean, basis)
         residuals = [(shot.y - shot.measure(cube)) * shot.valid for shot in shots]
@@ -62,7 +65,8 @@ class DataStep(nn.Module):
         components, pull, moved = conjugate_gradients(belief, basis, residuals, variances, whiteners, iterations, reach)
         if sides:
             moved = moved + (trace - belief.trace).clamp_min(0)
-        return Estimate(components, pull, moved, basis, torch.cat([torch.stack(noises).mean(0), side_noise], 1))
+        noise = torch.cat([torch.stack(noises).mean(0), side_noise], 1)
+        return Estimate(components, sum(side_pulls, pull), moved, basis, noise)
 
     def _weighed(
         self, shot: Shot, residual: Tensor, belief: Belief, context: Tensor
@@ -77,19 +81,22 @@ class DataStep(nn.Module):
         gains = shot.whitening(logarithms[:, 1:].softmax(1).unflatten(1, (1 + LEVELS, -1)), floor[..., None])
         return Whitener(shot, weights, gains), variance, noise
 
-    def _given_side(self, belief: Belief, side: SideImage, basis: Tensor, context: Tensor) -> tuple[Belief, Tensor]:
-        """Kalman's update of each pixel on its own, by one channel after another."""
+    def _given_side(
+        self, belief: Belief, side: SideImage, basis: Tensor, context: Tensor
+    ) -> tuple[Belief, Tensor, Tensor]:
+        """Kalman's update of each pixel on its own, by one channel after another; the image's pull; and its noise."""
         responses = side.response @ basis
         residual = (side.y - mixed(belief.mean, responses)) * side.valid
         doubt = belief.trace * responses.square().sum(2)[..., None, None]
         y, valid, residual, doubt = (image.flatten(1, 2) for image in (side.y, side.valid, residual, doubt))
         variances, noise = self.side_noise(y, valid, residual, doubt, context)
+        pull = mixed((residual / (0.25 * doubt + variances + TINY)).view_as(side.y), responses.mT.contiguous())
         channels = (image.split(1, 1) for image in (side.y, side.valid, variances.view_as(side.y), responses))
         for channel in zip(*channels, strict=True):
             mean, certainty, trace = _observed(belief, *channel)
             certainties = *belief.covariance.certainties, certainty
             belief = Belief(mean, belief.covariance._replace(certainties=certainties), trace)
-        return belief, noise
+        return belief, pull, noise
 
 
 @fused

@@ -12,10 +12,10 @@ from cassi_fast.models.interface import Network
 from cassi_fast.solvers.problem import Camera
 
 from .basis import lifted, mixed
-from .belief import SPREADS, Doubts, Profiles
+from .belief import DARK, SPREADS, Doubts, Profiles
 from .config import AnyCamConfig
 from .data_step import DataStep
-from .denoiser import DARK, Denoiser
+from .denoiser import Denoiser
 from .inputs import ALL_TRAITS, Images, Inputs
 from .views import TINY, mean_of
 
@@ -48,7 +48,7 @@ class AnyCam(Network):
 
         self.denoisers = nn.ModuleList(Denoiser(config, CONTEXT) for _ in range(config.denoisers))
         self.profiles = Profiles(config.components, CONTEXT)
-        self.data_step = DataStep(config.components, CONTEXT)
+        self.data_step = DataStep(config, CONTEXT)
 
     def forward(
         self,
@@ -63,7 +63,7 @@ class AnyCam(Network):
         Args:
             y, camera: one view, or lists of them at one exposure. The first camera is a `CASSI`.
             valid: false at pixels to leave out, for each view.
-            start: a cube that is nearly right, such as the last frame's. Only the later half of the stages run.
+            start: a cube that is nearly right, such as the last frame's. Only the last stages run.
         """
         inputs = self._inputs(y, camera, valid)
         cube = self._unfold(inputs, start)[0].clamp_min(0).mul_(inputs.unit).contiguous()
@@ -97,7 +97,7 @@ class AnyCam(Network):
         precision = torch.autocast(device, enabled=torch.is_autocast_enabled(device))
         with torch.autocast(device, enabled=False):  # conjugate gradients need float32
             config, views = self.config, (inputs.shots, inputs.sides)
-            first = 0 if start is None else config.stages // 2
+            first = 0 if start is None else config.stages - (config.followed or (config.stages + 1) // 2)
             places = self.places.view(-1, CONTEXT)
             setting = self.camera(inputs.traits) + (0 if start is None else self.started)
             present = inputs.cosines[0].sign()

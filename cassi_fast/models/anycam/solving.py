@@ -55,7 +55,7 @@ def conjugate_gradients(
             before, energy = energy + TINY, _steadied(dot(residuals, whitened))
             kept = (own.ratio(energy, before) for own in grids)
             directions = [torch.addcmul(*parts) for parts in zip(whitened, kept, directions, strict=True)]
-    return _arrival(belief.mean, reach, legs)
+    return _arrival(belief.mean, reach, *legs)
 
 
 def _steadied(sums: Tensor) -> Tensor:
@@ -76,7 +76,7 @@ def _cube(move: Tensor, length: Tensor, basis: Tensor) -> Tensor:
 
 
 @fused
-def _arrival(start: Tensor, reach: Tensor, legs: list[tuple[Tensor, Tensor, Tensor]]) -> tuple[Tensor, Tensor, Tensor]:
+def _arrival(start: Tensor, reach: Tensor, *legs: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
     pulls = [pull * length for pull, _, length in legs]
     moves = [move * length for _, move, length in legs]
     move = sum(moves[1:], moves[0])
