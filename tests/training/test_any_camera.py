@@ -10,7 +10,8 @@ from cassi_fast.models.interface import config_of
 from cassi_fast.training.data import Data
 from cassi_fast.training.models import first_model
 from cassi_fast.training.trainer import train
-from tests.tools import relative_error
+from cassi_fast.training.varied import steadying
+from tests.tools import patchwork, relative_error
 
 from .conftest import BANDS, after_steps, assert_same_weights
 
@@ -42,6 +43,27 @@ def test_batches_vary_as_users_cameras_do_and_their_frames_show_their_scenes(rec
     errors = [relative_error(view.camera(batch.truth), view.y) for batch in batches for view in batch.views]
     assert 0.3 < np.mean(np.array(errors) < 1e-6) < 0.7
     assert np.quantile(errors, 0.9) < 0.5
+
+
+@pytest.mark.parametrize("scale", [1, 1024])
+def test_only_a_steep_samples_gradient_is_limited_at_any_loss_scale(monkeypatch, scale):
+    model, camera = cf.AnyCam(**SMALL), cf.CASSI(torch.rand(16, 24), 6)
+    truth = patchwork(6, 16, 24)[None]
+
+    def gradient(loss):
+        return torch.autograd.grad(scale * loss, model.denoisers[0].tail.local.weight)[0] / scale
+
+    def limited_to(steepest):
+        monkeypatch.setattr(steadying, "STEEPEST", steepest)
+        return gradient(steadying.steadied(model, lambda: model.loss(camera(truth), camera, truth)))
+
+    plain = gradient(model.loss(camera(truth), camera, truth))
+    assert relative_error(limited_to(100), plain) < 1e-5
+    weak, weaker = limited_to(2e-3), limited_to(1e-3)
+    assert relative_error(weak, 2 * weaker) < 1e-4
+    assert relative_error(weak / weak.norm(), plain / plain.norm()) < 1e-4
+    assert 1e-4 < weak.norm() / plain.norm() < 0.1
+    assert not model.denoisers[0]._forward_hooks
 
 
 def test_a_stopped_run_for_any_camera_ends_with_the_same_weights(recipe, tmp_path, monkeypatch):

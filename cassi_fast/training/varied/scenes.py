@@ -43,22 +43,35 @@ class Scenes:
             raise ValueError("expected cubes to train on (--data), got none")
         self._cubes, self._textures = list(cubes or textures), list(textures or cubes)
 
-    def draw(self, bands: int, size: Size, random: Generator, positions: np.ndarray | None = None) -> Tensor:
-        """``positions`` say where the bands lie in the cubes' range, from 0 to 1."""
+    def draw(
+        self, bands: int, size: Size, random: Generator, positions: np.ndarray | None = None, *, staged: bool = False
+    ) -> Tensor:
+        """``positions`` say where the bands lie in the cubes' range, from 0 to 1.
+
+        A ``staged`` scene is more like those before a laboratory's rig: large, softly imaged objects in the dark.
+        """
         spectra = Spectra(bands)
+        zoom = random.uniform(1.3, 3.5) if random.random() < (0.75 if staged else 0.06) else 1
+        whole, size = size, (max(round(size[0] / zoom), 4), max(round(size[1] / zoom), 4))
         cube = self._plain(spectra, size, random, positions)
         if random.random() < 0.2:
             edge = int(size[1] * random.uniform(0.3, 0.7))
             other = self._plain(spectra, (size[0], size[1] - edge), random, positions)
             cube[..., edge:] = other * (cube.mean() / other.mean().clamp_min(1e-4)) ** random.random()
-        changes = {_on_a_dark_ground: 0.15, _under_a_rough_lamp: 0.07, _with_lines: 0.09, _with_points: 0.09}
+        if random.random() < (0.5 if staged else 0.12):
+            cube = _on_a_dark_ground(cube, random)
+        if size != whole:
+            cube = F.interpolate(cube[None], whole, mode="bicubic")[0]
+        rare = 0.03 if staged else 0.08
+        changes = {_through_fibres: 0.15 if staged else 0.02, _under_a_rough_lamp: rare}
+        changes |= {_with_lines: rare, _with_points: rare}
         for change, share in changes.items():
             if random.random() < share:
                 cube = change(cube, spectra, random)
         return cube.clamp_min_(0)
 
     def _plain(self, spectra: Spectra, size: Size, random: Generator, positions: np.ndarray | None) -> Tensor:
-        kinds = {"real": 0.44, "recoloured": 0.2, "photo": 0.2, "leaves": 0.08, "dyes": 0.04, "smooth": 0.04}
+        kinds = {"real": 0.5, "recoloured": 0.18, "photo": 0.17, "leaves": 0.08, "dyes": 0.04, "smooth": 0.03}
         kind = random.choice(list(kinds), p=list(kinds.values()))
         if kind == "real":
             return _resampled(_busy_crop(self._cubes, size, random), spectra, random, positions)
@@ -82,7 +95,7 @@ def a_moment_before(cubes: Tensor, random: Generator) -> Tensor:
     for axis in (2, 3):
         before = before.lerp(before.roll(int(random.choice((-1, 1))), axis), 0.4 * random.random() ** 4)
     for cube in before:
-        if random.random() < 0.25:  # something has moved on its own, or come into view
+        if random.random() < 0.06:  # something has moved on its own, or come into view
             window = random_window(cube.shape, [random.integers(2, part + 1) for part in cube.shape[1:]], random)
             cube[window] = cube.roll([int(random.normal(0, log_uniform(random, 1, 40))) for _ in "yx"], (1, 2))[window]
     return before
@@ -97,7 +110,7 @@ def _busy_crop(scenes: Sequence[Scene], size: Size, random: Generator) -> Tensor
     zoom = 2 if fits > 1 and random.random() < 0.25 else 1
     wanted = [min(zoom * part, whole) for part, whole in zip(size, cube.shape[1:], strict=True)]
     crops = [cube[random_window(cube.shape, wanted, random)] for _ in range(random.integers(1, 6))]
-    busiest = max(crops, key=lambda crop: np.abs(np.diff(crop[len(crop) // 2, ::6, ::6].astype(np.float32))).mean())
+    busiest = max(crops, key=lambda crop: np.abs(np.diff(crop[len(crop) // 2, ::6, ::6].astype(np.float32))).sum())
     crop = torch.from_numpy(busiest.copy("K")).float()
     crop = F.avg_pool2d(crop, 2) if zoom == 2 else crop if fits else F.interpolate(crop[None], size, mode="bilinear")[0]
     return crop.flip([axis for axis in (1, 2) if random.random() < 0.5]).contiguous()
@@ -161,13 +174,26 @@ def _roughness(spectra: Spectra, random: Generator) -> np.ndarray:
     return np.exp(np.interp(spectra.position, np.linspace(0, 1, knots), gains))
 
 
-def _on_a_dark_ground(cube: Tensor, spectra: Spectra, random: Generator) -> Tensor:
+def _on_a_dark_ground(cube: Tensor, random: Generator) -> Tensor:
     """Lit objects with sharp outlines, as in a laboratory."""
     knots = [int(part / log_uniform(random, 8, 40)) + 2 for part in cube.shape[1:]]
     field = torch.from_numpy(random.standard_normal((1, 1, *knots), np.float32))
     field = F.interpolate(field, cube.shape[1:], mode="bicubic")[0]
     lit = ((field - field.quantile(random.uniform(0.4, 0.9))) * log_uniform(random, 8, 60)).sigmoid()
     return cube * (lit + 0.05 * random.random() ** 3)
+
+
+def _through_fibres(cube: Tensor, spectra: Spectra, random: Generator) -> Tensor:
+    """Times the uneven lattice of an endoscope's bundle, or of a weave."""
+    height, width = cube.shape[1:]
+    knots = [int(part / log_uniform(random, 4, 30)) + 2 for part in (height, width)]
+    wobble = F.interpolate(torch.from_numpy(random.normal(0, 1, (1, 2, *knots))), (height, width), mode="bicubic")[0]
+    rows, columns = torch.arange(height)[:, None] + wobble[0] / 2, torch.arange(width) + wobble[1] / 2
+    count, frequency = random.choice((3, 3, 2)), 2 * np.pi / log_uniform(random, 2, 6)
+    angles = np.pi * (random.random() + np.arange(count) / count)
+    lattice = sum((frequency * (rows * np.cos(angle) + columns * np.sin(angle))).cos() for angle in angles)
+    grain = torch.from_numpy(random.normal(0, random.uniform(0.2, 1), (height, width)))
+    return cube * ((lattice + grain) * log_uniform(random, 0.08, 0.5)).exp().float()
 
 
 def _under_a_rough_lamp(cube: Tensor, spectra: Spectra, random: Generator) -> Tensor:
