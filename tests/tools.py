@@ -72,3 +72,12 @@ def file_size_limit(size):
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def small_anycam(**sizes):
+    """Of the built-in weights' kind. The colours' weights start at 0, which would hide their part."""
+    model = cf.AnyCam(**{"depth": 2, "normalised": True, "colours": True, "side_pull": True, "followed": 1} | sizes)
+    for denoiser in model.denoisers:
+        for weight in denoiser.colours.parameters():
+            torch.nn.init.normal_(weight, std=0.1)
+    return model

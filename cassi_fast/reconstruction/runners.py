@@ -76,15 +76,20 @@ def method_name(model: nn.Module) -> str:
 class AnyCamera(Runner):
     """A network that takes the views as they are."""
 
+    REFRESH = 10  # every so many frames of a sequence are half solved afresh, or the prior's bias would add up
     takes_views = takes_start = takes_optics = True
 
     def __init__(self, model: nn.Module, inference: Inference) -> None:
         self.model, self.method, self._inference = model, method_name(model), inference
+        self._followed = 0
 
     def __call__(
         self, views: Sequence[View], start: Tensor | None = None, progress: Progress | None = None
     ) -> tuple[Tensor, str]:
-        return self._inference(views, start), self.method
+        cubes, self._followed = self._inference(views, start), 0 if start is None else self._followed + 1
+        if self._followed and not self._followed % self.REFRESH:
+            cubes = cubes.lerp(self._inference(views), 0.5)
+        return cubes, self.method
 
 
 class Learned(Runner):

@@ -248,6 +248,12 @@ def test_a_real_capture_shows_its_shift_and_pedestal(real_data):
     assert 0.2 < correction.across < 0.7 and -1.1 < correction.along < -0.5 and 0.01 < correction.pedestal < 0.016
 
 
+def test_a_real_capture_shows_its_continuous_spectrum(real_data):
+    y, mask = cf.io.read_frame(real_data / "smem" / "fern_root.mat"), cf.io.read_mask(real_data / "smem" / "mask.mat")
+    correction = found(torch.from_numpy(y), cf.CASSI(mask, 24))
+    assert abs(correction.along) + correction.spread_along > 0.3
+
+
 def test_stars_in_two_bands_are_not_taken_for_another_cameras_pattern():
     camera = cf.CASSI(cf.random_mask((64, 96), binary=False).repeat_interleave(2, 0).repeat_interleave(2, 1), 2, step=1)
     assert not found(camera(torch.rand(2, 128, 192) * (torch.rand(128, 192) < 0.01)), camera)

@@ -12,15 +12,14 @@ from cassi_fast.models.anycam.basis import cosines, mixed, refitted
 from cassi_fast.models.anycam.belief import SPREADS, Doubts
 from cassi_fast.models.anycam.inputs import Inputs
 from cassi_fast.models.anycam.solving import conjugate_gradients
-from tests.tools import patchwork, relative_error
+from tests.tools import patchwork, relative_error, small_anycam
 
 SMALL = {"stages": 2, "components": 4, "thin": 4, "width": 8, "coarse_width": 8}
-AS_BUILT_IN = {"depth": 2, "normalised": True, "colours": True, "side_pull": True, "followed": 1}
 
 
 @pytest.fixture
 def model():
-    model = cf.AnyCam(**SMALL, **AS_BUILT_IN)
+    return small_anycam(**SMALL)
     for weight in model.denoisers[
         0
     ].colours.parameters():  # they start at 0, which would hide all the others' gradients
@@ -165,3 +164,12 @@ def test_a_released_file_still_gives_the_output_that_it_was_saved_with():
         y, mask, expected = (torch.from_numpy(stored[name]) for name in ("y", "mask", "output"))
     model = cf.load(Path(__file__).with_name("anycam.safetensors")).double()
     assert relative_error(model(y, cf.CASSI(mask, 6, 1.5)), expected) < 1e-6
+
+
+def test_so_does_one_with_the_built_in_settings_from_a_start_and_a_side_image():
+    with np.load(Path(__file__).with_name("anycam_followed_output.npz")) as stored:
+        mask, response, truth, expected = (torch.from_numpy(stored[n]) for n in ("mask", "response", "truth", "output"))
+    model = cf.load(Path(__file__).with_name("anycam_followed.safetensors")).double()
+    cameras = [cf.CASSI(mask, 6, 1.5), cf.SideCamera(response)]
+    ys = [camera(truth) for camera in cameras]
+    assert relative_error(model(ys, cameras, start=model(ys[0], cameras[0])), expected) < 1e-6

@@ -36,6 +36,21 @@ def test_the_recipe_makes_this_network():
     assert BUILT_IN_WEIGHTS.stat().st_size < 8e6
 
 
+def test_every_block_of_the_u_nets_responds_to_the_scene(scene):
+    """Training can switch a block off for good, and the data step hides that but for a few dB."""
+    model, shares = cf.load(BUILT_IN_WEIGHTS), []
+
+    def note(block, given, result):
+        shares.append(float((result - given[0]).std((2, 3)).mean() / given[0].std((2, 3)).mean()))
+
+    for denoiser in model.denoisers:
+        for block in denoiser.unet.blocks:
+            block.register_forward_hook(note)
+    with torch.no_grad():
+        model(*scene[:2])
+    assert min(shares) > 0.05
+
+
 def test_an_ordinary_frame_gives_what_the_model_gives(scene):
     y, camera, _ = scene
     reconstructor = cf.Reconstructor(camera)

@@ -29,6 +29,12 @@ def test_a_slow_pan_gains_at_any_exposure(method):
     assert cf.metrics.psnr(last, PAN[-1]) > cf.metrics.psnr(alone, PAN[-1]) + 1
 
 
+def test_a_still_scene_does_not_wear_down():
+    cubes = cf.reconstruct(CAMERA(PAN[0]).expand(40, -1, -1), CAMERA, temporal=True)
+    scores = cf.metrics.psnr(cubes, PAN[0].expand_as(cubes))
+    assert scores.min() > scores[0] - 0.5
+
+
 def with_a_small_object(cube):
     cube = cube.clone()
     cube[:, 20:25, 30:35] = torch.linspace(0.9, 0.1, BANDS)[:, None, None]

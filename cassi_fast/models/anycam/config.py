@@ -10,6 +10,8 @@ from cassi_fast.models.config import ModelConfig, Scaling
 class AnyCamConfig(ModelConfig):
     """The geometry binds nothing. It is only the camera to train and to measure with where none is given.
 
+    Files that lack a setting were made with its default. The better values of the built-in weights are in their recipe.
+
     Attributes:
         stages: how many times the denoiser and the data step follow each other.
         denoisers: how many sets of weights those stages share out among them.
@@ -21,7 +23,8 @@ class AnyCamConfig(ModelConfig):
             of training can switch most of them off for good.
         colours: whether it has gates that even out a surface's hue.
         side_pull: whether it sees what the side images leave unexplained, as it does for the shots.
-        followed: how many of the last stages run from a ``start``. By default, half of them.
+        followed: how many of the last stages run from a ``start``, each changing it no more than the frame does.
+            By default half of them run, without that limit.
     """
 
     ANY_CAMERA: ClassVar[bool] = True

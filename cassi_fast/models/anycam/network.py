@@ -9,13 +9,14 @@ from torch.nn.functional import pad, silu
 
 from cassi_fast.models.inputs import checked_truth
 from cassi_fast.models.interface import Network
+from cassi_fast.ops.fused import fused, steps
 from cassi_fast.solvers.problem import Camera
 
 from .basis import lifted, mixed
 from .belief import DARK, SPREADS, Doubts, Profiles
 from .config import AnyCamConfig
 from .data_step import DataStep
-from .denoiser import Denoiser
+from .denoiser import Denoiser, smoothed
 from .inputs import ALL_TRAITS, Images, Inputs
 from .views import TINY, mean_of
 
@@ -108,11 +109,13 @@ class AnyCam(Network):
             basis = inputs.cosines.repeat(len(context), 1, 1)
             estimate = self.data_step(belief, basis, *views, context, iterations + 1, refits=start is not None)
             memory, halfway, depth = None, belief.mean, 0.2 * (inputs.grey + DARK)
+            news = smoothed(estimate.moved) + TINY if start is not None and config.followed else None
             for stage in range(first, config.stages):
                 context = silu(setting + places[stage + 1] + self.noise(estimate.noise))
                 denoiser = self.denoisers[stage * config.denoisers // config.stages]
                 maps = belief.trace, inputs.coverage, inputs.grey
                 mean, doubts, memory = denoiser(*estimate[:3], *maps, memory, present, context, precision)
+                mean = mean if news is None else _within(mean, estimate.components, news)
                 mean = lifted(mean, depth, estimate.basis, inputs.analysis)
                 belief = self.profiles.belief(mean, doubts, present, context)
                 estimate = self.data_step(belief, estimate.basis, *views, context, iterations, refits=stage > 0)
@@ -129,3 +132,10 @@ class AnyCam(Network):
         light = mean[:, :1].abs()
         sizes = (size * (light + DARK)).repeat(1, SPREADS + 1, 1, 1)
         return mean, Doubts(sizes, (size / 6 * mean,), (size / 6 * light).square())
+
+
+@fused
+def _within(mean: Tensor, before: Tensor, news: Tensor) -> Tensor:
+    """No further from ``before`` than the new frame has moved the start, which the prior would else wear down."""
+    change = mean - before
+    return before + change * steps.rsqrt(1 + steps.channel_dot(change, change) / news)

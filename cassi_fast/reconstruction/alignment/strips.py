@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from cassi_fast.physics.camera import CASSI
 from cassi_fast.physics.light_path import BLUR_REACH
 from cassi_fast.physics.side_camera import SideCamera
 from cassi_fast.solvers.problem import View, cosines
@@ -38,8 +37,8 @@ class Strips:
         camera, device, self._tiled = view.shot, view.y.device, tiled
         self._across = across = -1 if camera.axis == "height" else -2
         lines, self._inner = (part.to(device) for part in _lines(view, across, pixels))
-        self._camera = camera.with_mask(camera.mask.index_select(across, lines))
-        self._by_component: list[CASSI] = []
+        mask = camera.window_mask().index_select(across, lines)
+        self._camera = camera.replaced(mask=mask, sheared=False, blind=None, sensor=None)
         self.scene_shape = camera.scene_shape
         self._lines, self.points = lines, centres(camera.scene_shape, device).index_select(across - 1, lines)
         self._y, self._valid = (self.tiles(image.float().index_select(across, lines)) for image in (view.y, view.valid))
@@ -52,11 +51,10 @@ class Strips:
 
     def responses(self, pictures: Tensor, components: int = COMPONENTS) -> Tensor:
         """The frame of each picture (P, h, w) with each of the slowest cosines as its spectrum: (T, n, K · P)."""
-        camera, made = self._camera, self._by_component
-        spectra = cosines(camera.bands, components, pictures.device)
-        made += [camera.with_mask(camera.mask * spectrum[:, None, None]) for spectrum in spectra[len(made) :]]
-        cubes = pictures[:, None].expand(-1, camera.bands, -1, -1)
-        return self.tiles(torch.cat([component(cubes) for component in made[:components]]))
+        camera = self._camera.with_mask(self._camera.mask * pictures[:, None])  # so that no cube has to be made
+        spectra = cosines(camera.bands, components, pictures.device)[:, None, :, None, None]
+        cubes = spectra.expand(-1, len(pictures), -1, *pictures.shape[1:])
+        return self.tiles(torch.cat([camera(cube) for cube in cubes]))
 
     def fit(self, pictures: Tensor, covered: Tensor, components: int = COMPONENTS) -> Fit:
         """The spectra that explain the frame best, where its light comes from pixels that are ``covered``."""
