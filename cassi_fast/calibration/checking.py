@@ -102,7 +102,8 @@ def _checked(frame: Frame, known: Correction) -> Finding | None:
         checked_spread(frame, fit.correction, len(trial.y))
     if not pattern_agrees(trial, fit.correction, bool(smear)):
         fit = _with_pedestal(trial, given)
-    return finding_of(trial, given, if_clear(trial, given, fit))
+    # The comb has shown a continuous spectrum already, and the solver hides much of what that costs.
+    return finding_of(trial, given, if_clear(trial, given, fit, SUSPICIOUS if smear else CLEAR))
 
 
 def _smear(look: Trial, given: Fit, spread: Spread | None) -> Correction:
@@ -112,7 +113,7 @@ def _smear(look: Trial, given: Fit, spread: Spread | None) -> Correction:
         return Correction()
     share, error = spread.wave(step)
     smear = moved(Correction(), {"spread_along": step**2 / 12 + 1 / 6})
-    is_continuous = share + 3 * error < CONTINUOUS and gain(given.errors, look.errors(smear)).exceeds(CLEAR)
+    is_continuous = share + 3 * error < CONTINUOUS and gain(given.errors, look.errors(smear)).exceeds(SUSPICIOUS)
     return smear if is_continuous else Correction()
 
 

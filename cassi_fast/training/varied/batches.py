@@ -140,7 +140,7 @@ class VariedBatches(torch.utils.data.Dataset[Batch]):
             has_optics=random.random() < (0.4 if is_faulty else OPTICS_SHARE),
             shots=random.choice((2, 2, 3, 4)) if random.random() < SHOTS_SHARE else 1,
             has_side=random.random() < SIDE_SHARE,
-            earlier=random.choice((1, 2, 3, 5)) if random.random() < SEQUENCE_SHARE else 0,
+            earlier=random.choice((1, 2, 4, 7)) if random.random() < SEQUENCE_SHARE else 0,
         )
 
     def _shots(self, plan: Plan, random: Generator) -> list[CASSI]:

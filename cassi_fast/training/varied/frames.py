@@ -30,7 +30,7 @@ def miscalibrated(truth: Tensor, camera: CASSI, random: Generator) -> Frame:
             actual = actual.lerp(actual.roll(side, axis), share)
     gain = torch.from_numpy(random.normal(0, 0.25 * severity * random.random(), (2, *mask.shape[1:]))).float()
     flaws = blurred(gain, random.uniform(0.4, 1.2))
-    actual = actual * (1 + flaws[0]).clamp_min(0)
+    actual = actual * (1 + flaws[0] / 3).clamp_min(0)  # more of it could not be told from the scene's texture
     y = camera.with_mask(actual[None])(truth)[None]
     # What the mask's image is like, and where it lands, changes along the spectrum.
     along = 1 if camera.axis == "height" else 2
@@ -41,7 +41,7 @@ def miscalibrated(truth: Tensor, camera: CASSI, random: Generator) -> Frame:
     if random.random() < 0.5:
         y += severity * _beyond_the_bands(truth, camera.with_mask(actual[None]), along, random)
     if random.random() < 0.75:
-        sigma, smear = random.uniform(0.3, 0.5 + 0.5 * severity), 0.5 * severity * random.random()
+        sigma, smear = random.uniform(0.3, 0.5 + 0.5 * severity), 0.5 * min(2 * random.random(), 1)
         y, seen = (_smeared(blurred(image, sigma), smear, along) for image in (y, mask))
         mask = mask.lerp(seen, max(1 - severity * random.random(), 0))
     stray = F.interpolate(F.adaptive_avg_pool2d(y, (2, 5))[None], y.shape[1:], mode="bilinear")[0]

@@ -63,8 +63,8 @@ class Scenes:
         if size != whole:
             cube = F.interpolate(cube[None], whole, mode="bicubic")[0]
         rare = 0.03 if staged else 0.08
-        changes = {_through_fibres: 0.15 if staged else 0.02, _under_a_rough_lamp: rare}
-        changes |= {_with_lines: rare, _with_points: rare}
+        changes = {_through_fibres: 0.3 if staged else 0.02, _under_a_rough_lamp: rare}
+        changes |= {_with_lines: 1.3 * rare, _with_points: rare}
         for change, share in changes.items():
             if random.random() < share:
                 cube = change(cube, spectra, random)
@@ -189,11 +189,11 @@ def _through_fibres(cube: Tensor, spectra: Spectra, random: Generator) -> Tensor
     knots = [int(part / log_uniform(random, 4, 30)) + 2 for part in (height, width)]
     wobble = F.interpolate(torch.from_numpy(random.normal(0, 1, (1, 2, *knots))), (height, width), mode="bicubic")[0]
     rows, columns = torch.arange(height)[:, None] + wobble[0] / 2, torch.arange(width) + wobble[1] / 2
-    count, frequency = random.choice((3, 3, 2)), 2 * np.pi / log_uniform(random, 2, 6)
+    count, frequency = random.choice((3, 3, 2)), 2 * np.pi / log_uniform(random, 2, 5)
     angles = np.pi * (random.random() + np.arange(count) / count)
     lattice = sum((frequency * (rows * np.cos(angle) + columns * np.sin(angle))).cos() for angle in angles)
-    grain = torch.from_numpy(random.normal(0, random.uniform(0.2, 1), (height, width)))
-    return cube * ((lattice + grain) * log_uniform(random, 0.08, 0.5)).exp().float()
+    grain = torch.from_numpy(random.normal(0, random.uniform(0.3, 1), (height, width)))
+    return cube * ((random.random() * lattice + grain) * random.uniform(0.1, 0.55)).exp().float()
 
 
 def _under_a_rough_lamp(cube: Tensor, spectra: Spectra, random: Generator) -> Tensor:
