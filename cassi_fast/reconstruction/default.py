@@ -14,7 +14,7 @@ from .runners import Runner, TrainingFree
 
 STRIP, PATCH = 24, 3  # pixels
 UNEXPLAINED, EXPLAINED = 1e-2, 2e-5  # shares of the frame's power; ordinary frames leave something in between
-CLEARLY = 0.5  # the share of the other method's squared error that GAP-TV has to stay under,
+CLEARLY = 0.8  # the share of the other method's squared error that GAP-TV has to stay under,
 FAILED, ALIKE = 0.25, 0.02  # unless that leaves this share unexplained, or their cubes differ by less than this
 
 log = logging.getLogger(__name__)
