@@ -82,7 +82,7 @@ def test_it_beats_gap_tv_with_any_camera(kind):
 def test_the_validation_case(real_data):
     truth, mask = validation_case(real_data)
     camera = cf.CASSI(mask)
-    assert gain(camera(truth), camera, truth, "spectral-tv") > 4
+    assert gain(camera(truth), camera, truth, "spectral-tv") > 7
 
 
 @pytest.mark.parametrize("fault", [2000, 30, "dark frame"])
@@ -117,9 +117,9 @@ def test_an_emission_line_keeps_its_height_and_its_band(scene):
     assert psnr(cube, truth) > psnr(cf.reconstruct(camera(truth), camera, method="gap-tv"), truth)
 
 
-def test_a_laser_goes_to_gap_tv_unless_the_network_is_named(scene, caplog):
+def test_a_laser_at_the_spectrums_end_goes_to_gap_tv_unless_the_network_is_named(scene, caplog):
     y, camera, truth = scene
-    line = camera(truth * (torch.arange(28) == 12)[:, None, None])
+    line = camera(truth * (torch.arange(28) == 27)[:, None, None])
     reconstructor, named = cf.Reconstructor(camera), cf.Reconstructor(camera, method="anycam")
     cubes = reconstructor(torch.stack([y, line]))
     assert reconstructor.methods_used == ["anycam", "gap-tv"]
@@ -185,7 +185,7 @@ def test_fine_tuned_weights_keep_the_defaults_safeguards(scene, tmp_path):
     assert 0 < relative_error(cf.load(tuned)(y, camera), cf.load(BUILT_IN_WEIGHTS)(y, camera)) < 0.05
 
     reconstructor = cf.Reconstructor(camera, weights=tuned)
-    shifted, laser = camera.with_mask(camera.mask.roll(2, 0)), truth * (torch.arange(28) == 12)[:, None, None]
+    shifted, laser = camera.with_mask(camera.mask.roll(2, 0)), truth * (torch.arange(28) == 27)[:, None, None]
     reconstructor(torch.stack([shifted(truth), camera(laser)]))
     assert reconstructor.reports[0].correction.across == pytest.approx(2, abs=0.1)
     assert reconstructor.methods_used == ["anycam", "gap-tv"]
