@@ -1,5 +1,7 @@
 """A matrix times the spectrum of each pixel, into contiguous cubes that the caller owns. No gradient flows."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -44,3 +46,24 @@ def mix_and_extrapolate(matrix: Tensor, planes: Tensor, momentum: float, *, esti
         positive = mix(matrix, planes, out=torch.empty_like(estimate)).clamp_min_(0)
         torch.lerp(estimate, positive, 1 + momentum, out=ahead)
         estimate.copy_(positive)
+
+
+def _define(name: str, arguments: str) -> Any:
+    def launch(*call: Any) -> None:
+        getattr(backends.cpu_kernels(), name)(*call, torch.get_num_threads())
+
+    backends.LIBRARY.define(f"{name}({arguments}) -> ()")
+    backends.LIBRARY.impl(name, launch, "CPU")
+    torch.library.register_fake(f"cassi_fast::{name}", lambda *call: None, lib=backends.LIBRARY)
+    return getattr(torch.ops.cassi_fast, name).default
+
+
+# Only for a CPU. csrc/cpu/solvers.h says what they compute.
+measure_components = _define(
+    "measure_components",
+    "Tensor synthesis, Tensor analysis, Tensor components, Tensor mask, float[] offsets, float momentum, "
+    "Tensor(a!) frame, Tensor(b!) latest, Tensor(c!) ahead",
+)
+back_project_components = _define(
+    "back_project_components", "Tensor analysis, Tensor frame, Tensor mask, float[] offsets, Tensor(a!) components"
+)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cassi_fast.ops import backends, band_mixing
+from cassi_fast.ops import band_mixing
 from cassi_fast.physics.camera import CASSI
 
 from .problem import Problem
@@ -73,16 +73,16 @@ class AsComponents(NamedTuple):
         return [self.frame_ahead.sub_(problem.terms[0].y)]
 
     def pulled(self, problem: Problem, transforms: Transforms, images: Sequence[Tensor]) -> Tensor:
-        shot, threads = _mask_and_offsets(problem), torch.get_num_threads()
+        shot = _mask_and_offsets(problem)
         image = images[0].contiguous()[None]
-        backends.cpu_kernels().back_project_components(transforms.analysis, image, *shot, self.ahead, threads)
+        band_mixing.back_project_components(transforms.analysis, image, *shot, self.ahead)
         return self.ahead
 
     def advance(self, problem: Problem, transforms: Transforms, momentum: float) -> None:
         given = transforms.synthesis, transforms.analysis, self.smoothed, *_mask_and_offsets(problem), momentum
         self.frame_ahead.copy_(self.frame)
         results = self.frame[None], self.latest, self.ahead
-        backends.cpu_kernels().measure_components(*given, *results, torch.get_num_threads())
+        band_mixing.measure_components(*given, *results)
         self.frame_ahead.lerp_(self.frame, 1 + momentum)
 
     def settle(self, transforms: Transforms) -> None:
