@@ -46,7 +46,7 @@ class AsCubes(NamedTuple):
         return band_mixing.mix(transforms.analysis, cube, out=self.components)
 
     def advance(self, problem: Problem, transforms: Transforms, momentum: float) -> None:
-        estimate, ahead = self[:2]
+        estimate, ahead = self.estimate, self.ahead
         band_mixing.mix_and_extrapolate(transforms.synthesis, self.smoothed, momentum, estimate=estimate, ahead=ahead)
 
     def settle(self, transforms: Transforms) -> None:

@@ -170,10 +170,12 @@ class SpectralTV(Method):
 
     def start(self, problem: Problem, guess: Tensor) -> State:
         guess.clamp_(-self.BRIGHTEST, self.BRIGHTEST)
-        return *form_for(problem).start(problem, self._transforms(guess), guess), *_nothing_carried(problem)
+        transforms = self._transforms(guess, self.kept(len(guess)))
+        return *form_for(problem).start(problem, transforms, guess), *_nothing_carried(problem)
 
     def step(self, problem: Problem, state: State, weights: Tensor) -> State:
-        (iterates, carried), transforms = _parts(problem, state), self._transforms(state[0])
+        iterates, carried = _parts(problem, state)
+        transforms = self._transforms(state[0], len(iterates.smoothed))
         multipliers, blurred = [], min(map(self.blurredness, problem.terms))
         for term, excess, own in zip(problem.terms, iterates.excesses(problem), carried, strict=True):
             multipliers.append(next_multiplier(term, excess, own, weights[0] * self.pull(term, excess)).mul_(self.gain))
@@ -183,10 +185,11 @@ class SpectralTV(Method):
         return state
 
     def settle(self, problem: Problem, state: State) -> None:
-        _parts(problem, state)[0].settle(self._transforms(state[0]))
+        iterates, _ = _parts(problem, state)
+        iterates.settle(self._transforms(state[0], len(iterates.smoothed)))
 
-    def _transforms(self, cube: Tensor) -> Transforms:
-        return Transforms(*_cosine_transforms(len(cube), self.kept(len(cube)), self.shrinkage, cube.device))
+    def _transforms(self, cube: Tensor, kept: int) -> Transforms:
+        return Transforms(*_cosine_transforms(len(cube), kept, self.shrinkage, cube.device))
 
     def blurredness(self, term: Term) -> float:
         """From 0 to 1 over the range of `BLURS`."""
@@ -210,7 +213,7 @@ class SpectralTV(Method):
 def _parts(problem: Problem, state: State) -> tuple[AsCubes | AsComponents, State]:
     """The iterates, and what each term carries."""
     count = len(state) - len(problem.terms)
-    return (AsCubes if count == len(AsCubes._fields) else AsComponents)._make(state[:count]), state[count:]
+    return (AsCubes if count == len(AsCubes._fields) else AsComponents)(*state[:count]), state[count:]
 
 
 @constant
