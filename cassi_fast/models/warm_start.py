@@ -25,8 +25,9 @@ class WarmStart(SpectralTV):
     decay: float = 0.06
     tolerance: float = 0.0
 
-    # Checkpoints depend on these two, and do not record them.
+    # Checkpoints depend on these three, and do not record them.
     TINTED: ClassVar[bool] = False
+    KEEPS_CUBES: ClassVar[bool] = True
     MOST: ClassVar[int] = sys.maxsize
 
     def __post_init__(self) -> None:

@@ -145,6 +145,7 @@ class SpectralTV(Method):
 
     name: ClassVar[str] = "spectral-tv"
     TINTED: ClassVar[bool] = True
+    KEEPS_CUBES: ClassVar[bool] = False  # even where it could do without, which rounds differently
     MOST: ClassVar[int] = 16  # components by default. One shot settles no more, and each costs a pass over every band.
     # A hot pixel where little light falls makes a first guess far above this, which the iterations would never undo.
     BRIGHTEST: ClassVar[float] = 4 * TYPICAL_BRIGHTNESS
@@ -171,7 +172,8 @@ class SpectralTV(Method):
     def start(self, problem: Problem, guess: Tensor) -> State:
         guess.clamp_(-self.BRIGHTEST, self.BRIGHTEST)
         transforms = self._transforms(guess, self.kept(len(guess)))
-        return *form_for(problem).start(problem, transforms, guess), *_nothing_carried(problem)
+        form = AsCubes if self.KEEPS_CUBES else form_for(problem)
+        return *form.start(problem, transforms, guess), *_nothing_carried(problem)
 
     def step(self, problem: Problem, state: State, weights: Tensor) -> State:
         iterates, carried = _parts(problem, state)
